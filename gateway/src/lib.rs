@@ -1,0 +1,1 @@
+//! The block-aware JSON-RPC gateway and confirmed-block stream.

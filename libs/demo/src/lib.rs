@@ -1,0 +1,1 @@
+//! A seeded chain of real EVM blocks, with reorgs.

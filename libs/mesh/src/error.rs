@@ -1,0 +1,44 @@
+//! What can go wrong at a seam.
+
+/// A result at a seam.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure at a seam. Its text never holds a credential.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The server did not answer in time, or failed. The outcome of a write is unknown.
+    #[error("{service} is unavailable: {reason}")]
+    Unavailable {
+        /// `etcd`, `Kafka`, `S3`, or the embedded counterpart.
+        service: &'static str,
+        /// The cause.
+        reason: String,
+    },
+    /// A newer writer has taken the log. Nothing was appended, and nothing more can be.
+    #[error("another writer has taken over {log}")]
+    Fenced {
+        /// The log's name.
+        log: String,
+    },
+    /// Retention has removed the records asked for.
+    #[error("{log} no longer holds offset {offset}; it begins at {oldest}")]
+    Expired {
+        /// The log's name.
+        log: String,
+        /// The offset asked for.
+        offset: u64,
+        /// The lowest offset held.
+        oldest: u64,
+    },
+    /// Stored bytes are not what their place says they are.
+    #[error("cannot decode {what}: {reason}")]
+    Decode {
+        /// The kind of record.
+        what: &'static str,
+        /// The cause.
+        reason: String,
+    },
+    /// A setting, or something that exists already, is unusable; retrying will not help.
+    #[error("{0}")]
+    Refused(String),
+}

@@ -1,0 +1,88 @@
+//! Calls to one node, over whichever transport its URL names.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{Endpoint, Reply, Subscription, TransportError, http::Pool, ws::Socket};
+
+/// A client's limits.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The largest reply, after unpacking.
+    pub max_reply_bytes: usize,
+    /// The time limit of the typed queries. [`Client::send`] has none of its own.
+    pub query_timeout: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { max_reply_bytes: 256 << 20, query_timeout: Duration::from_secs(10) }
+    }
+}
+
+/// Whether a request may reach the node twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resend {
+    /// It only reads.
+    Allowed,
+    /// It may change something.
+    Never,
+}
+
+/// A client for one node. Clones share its connections.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    endpoint: Endpoint,
+    options: Options,
+    pool: Pool,
+    socket: Socket,
+}
+
+impl Client {
+    /// A client that connects on first use.
+    pub fn new(endpoint: Endpoint, options: Options) -> Self {
+        Self(Arc::new(Shared {
+            pool: Pool::new(endpoint.clone(), options.max_reply_bytes),
+            socket: Socket::new(endpoint.clone(), options.max_reply_bytes),
+            endpoint,
+            options,
+        }))
+    }
+
+    /// The node.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.0.endpoint
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    /// Makes one call. `params` is JSON.
+    pub async fn send(
+        &self,
+        method: &str,
+        params: &[u8],
+        resend: Resend,
+    ) -> Result<Reply, TransportError> {
+        if self.0.endpoint.is_websocket() {
+            return Box::pin(self.0.socket.call(method, params)).await;
+        }
+        let mut body = Vec::with_capacity(method.len() + params.len() + 48);
+        body.extend_from_slice(br#"{"jsonrpc":"2.0","id":1,"method":"#);
+        serde_json::to_writer(&mut body, method).map_err(|_| TransportError::Malformed)?;
+        body.extend_from_slice(br#","params":"#);
+        body.extend_from_slice(params);
+        body.push(b'}');
+        self.0.pool.post(body.into(), resend).await
+    }
+
+    /// Subscribes to `newHeads` or another topic. For an HTTP URL it tries WebSocket at the same
+    /// address, which many nodes and providers offer.
+    pub async fn subscribe(&self, topic: &str) -> Result<Subscription, TransportError> {
+        tokio::time::timeout(self.0.options.query_timeout, self.0.socket.subscribe(topic))
+            .await
+            .unwrap_or(Err(TransportError::Timeout))
+    }
+}

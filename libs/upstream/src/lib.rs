@@ -1,0 +1,20 @@
+//! A client for Ethereum nodes: pooled HTTP(S) and WebSocket calls whose bodies stay bytes, the
+//! queries that every role shares, and what a node's errors mean. Nothing here prints a URL's keys.
+
+mod classify;
+mod client;
+mod endpoint;
+mod http;
+mod member;
+mod queries;
+mod reply;
+pub mod tls;
+mod ws;
+
+pub use classify::ErrorKind;
+pub use client::{Client, Options, Resend};
+pub use endpoint::{Endpoint, EndpointError};
+pub use member::{Member, Members};
+pub use queries::{BlockQuery, QueryError};
+pub use reply::{Reply, RpcError, TransportError, present};
+pub use ws::Subscription;

@@ -1,0 +1,14 @@
+//! Generates the SDK's types from `proto/`, with no need for `protoc`.
+
+use std::{error::Error, fs};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=proto/sapwood/v1");
+    let mut files = fs::read_dir("proto/sapwood/v1")?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<std::io::Result<Vec<_>>>()?;
+    files.sort();
+    let descriptors = protox::compile(files, ["proto"])?;
+    tonic_prost_build::configure().bytes(".").compile_fds(descriptors)?;
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! Confirms published blocks once a quorum of backends holds them.

@@ -1,0 +1,1 @@
+//! Follows upstream heads and publishes each change of the canonical chain.

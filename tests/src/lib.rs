@@ -1,0 +1,1 @@
+//! End-to-end, fault and benchmark harnesses over the real binary.
