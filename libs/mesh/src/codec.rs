@@ -283,6 +283,45 @@ impl Encoding for v1::CheckerRecord {
     }
 }
 
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Writer {
+    node_x_bucket: String,
+    chain_table_bucket: String,
+    region: String,
+    brokers: Option<Vec<String>>,
+    topic: String,
+    #[serde(skip_serializing_if = "is_default")]
+    leases_leader_key: bool,
+}
+
+impl Encoding for v1::WriterRecord {
+    const NAME: &'static str = "a writer record";
+
+    fn to_stored(&self) -> Attempt<Vec<u8>> {
+        Ok(serde_json::to_vec(&Writer {
+            node_x_bucket: self.inner_bucket.clone(),
+            chain_table_bucket: self.outer_bucket.clone(),
+            region: self.region.clone(),
+            brokers: Some(self.brokers.clone()),
+            topic: self.topic.clone(),
+            leases_leader_key: self.leases_leader_key,
+        })?)
+    }
+
+    fn from_stored(bytes: &[u8]) -> Attempt<Self> {
+        let stored: Writer = serde_json::from_slice(bytes)?;
+        Ok(Self {
+            inner_bucket: stored.node_x_bucket,
+            outer_bucket: stored.chain_table_bucket,
+            region: stored.region,
+            brokers: stored.brokers.unwrap_or_default(),
+            topic: stored.topic,
+            leases_leader_key: stored.leases_leader_key,
+        })
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Halt {
     finalized: Option<BlockId>,

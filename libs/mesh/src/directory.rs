@@ -34,6 +34,8 @@ pub struct ChainRecords {
     pub checker: Option<CheckerRecord>,
     /// The leading publisher's id.
     pub publisher: Option<String>,
+    /// The ids of the publishers that are running.
+    pub publishers: Vec<String>,
     /// Set while the chain is halted.
     pub halt: Option<HaltRecord>,
     /// The count of recoveries from a halt.
@@ -76,7 +78,11 @@ impl ChainRecords {
                 }
                 self.nodes.insert(name.to_owned(), node);
             }
-            _ => {}
+            // Later Leafage releases keep a lock below the leader key.
+            _ => {
+                let id = name.strip_prefix(keys::WRITERS).filter(|id| !id.contains('/'));
+                self.publishers.extend(id.map(str::to_owned));
+            }
         }
         Ok(())
     }

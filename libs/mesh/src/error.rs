@@ -20,7 +20,7 @@ pub enum Error {
         /// The log's name.
         log: String,
     },
-    /// Retention has removed the records asked for.
+    /// Retention has removed the records asked for, or the log was made anew and ends below them.
     #[error("{log} no longer holds offset {offset}; it begins at {oldest}")]
     Expired {
         /// The log's name.
@@ -41,4 +41,18 @@ pub enum Error {
     /// A setting, or something that exists already, is unusable; retrying will not help.
     #[error("{0}")]
     Refused(String),
+}
+
+/// Runs `work` where it may block.
+pub(crate) async fn blocking<T: Send + 'static, E: From<Error> + Send + 'static>(
+    work: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, E> {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(outcome) => outcome,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_) => {
+            Err(Error::Unavailable { service: "this process", reason: "it is stopping".into() }
+                .into())
+        }
+    }
 }

@@ -32,6 +32,11 @@ pub fn key(chain: &ChainKey, name: &str) -> String {
     format!("{}/{name}", chain.joined('/'))
 }
 
+/// The id of the chain that a whole key belongs to.
+pub(crate) fn chain_id(key: &str) -> Option<u64> {
+    key.split(['/', '-']).next()?.parse().ok()
+}
+
 /// The chain and name in a whole key. `1/abc/…` and `1-abc/…` name the same chain.
 pub fn split(key: &str) -> Option<(ChainKey, &str)> {
     let known = |name: &str| {

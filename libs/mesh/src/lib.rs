@@ -2,21 +2,37 @@
 //! clustered, and the one codec between Sapwood's records and Leafage's encodings.
 
 pub mod codec;
+mod config;
 mod directory;
+mod election;
+mod embedded;
 mod error;
+mod folder;
 pub mod keys;
 mod log;
 mod objects;
+mod registration;
 mod registry;
+mod seams;
+mod store;
 
 use std::sync::Arc;
 
+pub use config::{
+    Credentials, EtcdConfig, KafkaConfig, S3Config, SeamsConfig, Secret, Tls, Topics,
+};
 pub use directory::{ChainRecords, Directory};
+pub use election::{Election, Leadership};
 pub use error::{Error, Result};
+pub use heed;
 pub use log::{Log, LogWriter, Record, Tail};
-pub use objects::Objects;
+pub use objects::{Objects, await_object};
+pub use registration::{LEASE_TTL, Registration};
 pub use registry::{Change, Condition, Entries, Entry, Lease, LeaseId, Registry};
 use sapwood_chain::ChainKey;
+use sapwood_sdk::v1::WriterRecord;
+pub use seams::Seams;
+pub use store::{Snapshot, Store, Table};
 
 /// One chain's side of every seam.
 #[derive(Clone)]
@@ -33,4 +49,6 @@ pub struct Mesh {
     pub objects: Objects,
     /// The chain's part of the registry.
     pub directory: Directory,
+    /// How a publisher on these seams describes itself in the registry.
+    pub writer: WriterRecord,
 }

@@ -1,6 +1,6 @@
 //! The objects seam: what is stored for each block, under Leafage's keys.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use alloy_primitives::B256;
 use bytes::Bytes;
@@ -9,6 +9,9 @@ use sapwood_chain::ChainKey;
 use sapwood_sdk::v1::{BlockLogs, Header};
 
 use crate::{Error, Result, codec};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// One chain's objects.
 #[derive(Clone)]
@@ -19,6 +22,9 @@ pub struct Objects {
     pub outer: Arc<dyn ObjectStore>,
     /// The chain.
     pub chain: ChainKey,
+    /// Whether the publisher must delete old blocks. True for a folder; a bucket is left to its
+    /// owner's lifecycle rules.
+    pub needs_pruning: bool,
 }
 
 impl Objects {
@@ -28,6 +34,17 @@ impl Objects {
             self.inner.put(&self.path(hash, kind), value.into()).await.map_err(unavailable)
         };
         tokio::try_join!(put("block", codec::encode(header)?), put("logs", codec::encode(logs)?))?;
+        Ok(())
+    }
+
+    /// Removes a block's header and logs, if they are stored.
+    pub async fn delete_block(&self, hash: B256) -> Result<()> {
+        for kind in ["logs", "block"] {
+            match self.inner.delete(&self.path(hash, kind)).await {
+                Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(unavailable(error)),
+            }
+        }
         Ok(())
     }
 
@@ -51,6 +68,25 @@ impl Objects {
 
     fn path(&self, hash: B256, kind: &str) -> Path {
         format!("{}/{hash}/{kind}", self.chain.joined('/')).into()
+    }
+}
+
+/// Repeats `read` with a short backoff until it finds its object or `patience` runs out, since an
+/// object may arrive after its notification: `await_object(patience, || objects.header(hash))`.
+pub async fn await_object<T, F: Future<Output = Result<Option<T>>>>(
+    patience: Duration,
+    mut read: impl FnMut() -> F,
+) -> Result<Option<T>> {
+    let started = tokio::time::Instant::now();
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let found = read().await?;
+        let left = patience.saturating_sub(started.elapsed());
+        if found.is_some() || left.is_zero() {
+            return Ok(found);
+        }
+        tokio::time::sleep(pause.min(left)).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
     }
 }
 

@@ -51,16 +51,52 @@ pub enum Change {
     Delete(String),
 }
 
+impl Condition {
+    /// Holds while `key` is as it was `seen`.
+    pub fn unchanged(key: &str, seen: Option<&Entry>) -> Self {
+        match seen {
+            Some(entry) => Self::Revision(key.to_owned(), entry.revision),
+            None => Self::Absent(key.to_owned()),
+        }
+    }
+
+    pub(crate) fn holds(&self, keys: &BTreeMap<String, Entry>) -> bool {
+        match self {
+            Self::Absent(key) => !keys.contains_key(key),
+            Self::Value(key, value) => keys.get(key).is_some_and(|entry| entry.value == value),
+            Self::Revision(key, at) => keys.get(key).is_some_and(|entry| entry.revision == *at),
+        }
+    }
+}
+
+impl Change {
+    pub(crate) fn key(&self) -> &str {
+        match self {
+            Self::Put(key, ..) | Self::Delete(key) => key,
+        }
+    }
+}
+
+/// Whether a watch of `prefix` shows `key`.
+pub(crate) fn covers(prefix: &str, key: &str) -> bool {
+    match prefix {
+        "" => key.starts_with(|first: char| first.is_ascii_digit()),
+        _ => key.starts_with(prefix),
+    }
+}
+
 /// A small, consistent key-value store.
 #[async_trait]
 pub trait Registry: Send + Sync {
     /// A key's current value.
     async fn get(&self, key: &str) -> Result<Option<Entry>>;
 
-    /// Makes all the changes if all the conditions hold, and says whether they did.
+    /// Makes all the changes if all the conditions hold, and says whether they did. A key may
+    /// be changed once in a transaction.
     async fn transact(&self, conditions: Vec<Condition>, changes: Vec<Change>) -> Result<bool>;
 
     /// The keys under `prefix`, kept current through reconnects for as long as a receiver lives.
+    /// The empty prefix gives every chain's keys: those that begin with a digit.
     fn watch(&self, prefix: &str) -> watch::Receiver<Arc<Entries>>;
 
     /// A lease that is renewed until it is dropped.
