@@ -1,7 +1,13 @@
 //! Block execution and calls on revm.
 
+mod block;
+mod changes;
 mod diff;
+mod memory;
 mod rules;
 
+pub use block::{Block, ExecuteError, Executed, Mismatch, execute};
+pub use changes::{AccountChange, Changes};
 pub use diff::{AccountDiff, CodeDiff, SlotDiff, StateDiff, StorageDiff, hash_address, hash_slot};
+pub use memory::{MemoryState, bytecode};
 pub use rules::{Rules, RulesError};
