@@ -154,6 +154,12 @@ impl Directory {
         }
     }
 
+    /// Raises the epoch from `seen` to the one in a log, for a registry that has lost its data.
+    pub async fn restore_epoch(&self, seen: u64, logged: u64) -> Result<()> {
+        let put = Change::Put(self.key(keys::EPOCH), codec::encode(&logged)?, None);
+        self.registry.transact(vec![self.epoch_is(seen)], vec![put]).await.map(drop)
+    }
+
     fn epoch_is(&self, epoch: u64) -> Condition {
         match epoch {
             0 => Condition::Absent(self.key(keys::EPOCH)),

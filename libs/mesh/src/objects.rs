@@ -30,11 +30,25 @@ pub struct Objects {
 impl Objects {
     /// Stores a block's header and logs.
     pub async fn put_block(&self, hash: B256, header: &Header, logs: &BlockLogs) -> Result<()> {
-        let put = |kind, value: Bytes| async move {
-            self.inner.put(&self.path(hash, kind), value.into()).await.map_err(unavailable)
-        };
-        tokio::try_join!(put("block", codec::encode(header)?), put("logs", codec::encode(logs)?))?;
+        tokio::try_join!(self.put_header(hash, header), self.put(hash, "logs", logs))?;
         Ok(())
+    }
+
+    /// Stores the header of a block whose logs cannot be had.
+    pub async fn put_header(&self, hash: B256, header: &Header) -> Result<()> {
+        self.put(hash, "block", header).await
+    }
+
+    async fn put<T: codec::Encoding>(&self, hash: B256, kind: &str, record: &T) -> Result<()> {
+        let value: Bytes = codec::encode(record)?;
+        self.inner.put(&self.path(hash, kind), value.into()).await.map(drop).map_err(unavailable)
+    }
+
+    /// The hashes under which anything is stored in the inner bucket, in no order.
+    pub async fn stored_blocks(&self) -> Result<Vec<B256>> {
+        let prefix = Path::from(self.chain.joined('/'));
+        let listing = self.inner.list_with_delimiter(Some(&prefix)).await.map_err(unavailable)?;
+        Ok(listing.common_prefixes.iter().filter_map(|p| p.filename()?.parse().ok()).collect())
     }
 
     /// Removes a block's header and logs, if they are stored.
