@@ -1,6 +1,13 @@
 //! Which side of each seam to use, and how to reach it.
 
-use std::{collections::BTreeMap, fmt, num::NonZeroU64, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    num::NonZeroU64,
+    path::{Path, PathBuf},
+};
+
+use crate::{Error, Result, error::unusable};
 
 /// The settings of all three seams. A seam whose server is not named is embedded.
 #[derive(Clone, Debug)]
@@ -18,7 +25,10 @@ pub struct SeamsConfig {
     /// How many records each embedded log keeps.
     pub log_retention: NonZeroU64,
     /// Writes to Kafka without transactions, because Leafage's writer and checker cannot read the
-    /// tail of a topic that ends in a transaction marker.
+    /// tail of a topic that ends in a transaction marker. The broker then fences no one. A writer
+    /// stops when it finds that another has appended, but one that stalls between that check and
+    /// its send can still land that one append after its successor's. An append of several records
+    /// may also land in part.
     pub leafage_compatible: bool,
 }
 
@@ -131,5 +141,24 @@ impl<T: Into<String>> From<T> for Secret {
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("<secret>")
+    }
+}
+
+impl Tls {
+    /// The client's certificate and key, as PEM.
+    pub(crate) fn identity(&self) -> Result<Option<(String, String)>> {
+        match (&self.cert, &self.key) {
+            (Some(cert), Some(key)) => Ok(Some((read_pem(cert)?, read_pem(key)?))),
+            (None, None) => Ok(None),
+            _ => Err(Error::Refused("a TLS certificate and its key are given together".into())),
+        }
+    }
+}
+
+pub(crate) fn read_pem(path: &Path) -> Result<String> {
+    match std::fs::read_to_string(path) {
+        Ok(pem) if pem.contains("-----BEGIN ") => Ok(pem),
+        Ok(_) => Err(unusable(path, "it is not a PEM file")),
+        Err(error) => Err(unusable(path, error)),
     }
 }

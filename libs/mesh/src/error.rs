@@ -14,7 +14,7 @@ pub enum Error {
         /// The cause.
         reason: String,
     },
-    /// A newer writer has taken the log. Nothing was appended, and nothing more can be.
+    /// A newer writer has taken the log. This one can append nothing more.
     #[error("another writer has taken over {log}")]
     Fenced {
         /// The log's name.
@@ -55,4 +55,18 @@ pub(crate) async fn blocking<T: Send + 'static, E: From<Error> + Send + 'static>
                 .into())
         }
     }
+}
+
+/// Refuses a file or folder by name.
+pub(crate) fn unusable(path: &std::path::Path, reason: impl std::fmt::Display) -> Error {
+    Error::Refused(format!("cannot use {}: {reason}", path.display()))
+}
+
+/// `text`, then each cause that adds to it.
+pub(crate) fn with_causes(text: &str, cause: Option<&(dyn std::error::Error + 'static)>) -> String {
+    let causes = std::iter::successors(cause, |cause| cause.source()).map(ToString::to_string);
+    causes.fold(text.to_owned(), |text, cause| match text.contains(&cause) {
+        true => text,
+        false => format!("{text}: {cause}"),
+    })
 }

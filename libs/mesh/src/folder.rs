@@ -10,7 +10,7 @@ use std::{
 use sapwood_chain::ChainKey;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Result, error::unusable};
 
 const STAMP: &str = "stamp.json";
 const STAMP_DRAFT: &str = "stamp.json.new";
@@ -113,9 +113,4 @@ impl Stamp {
             Ok(())
         }
     }
-}
-
-/// Refuses the folder at `path` by name.
-pub(crate) fn unusable(path: &Path, reason: impl std::fmt::Display) -> Error {
-    Error::Refused(format!("cannot use {}: {reason}", path.display()))
 }

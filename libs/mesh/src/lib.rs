@@ -7,12 +7,15 @@ mod directory;
 mod election;
 mod embedded;
 mod error;
+mod etcd;
 mod folder;
+mod kafka;
 pub mod keys;
 mod log;
 mod objects;
 mod registration;
 mod registry;
+mod s3;
 mod seams;
 mod store;
 

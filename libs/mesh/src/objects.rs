@@ -8,7 +8,7 @@ use object_store::{ObjectStore, ObjectStoreExt, path::Path};
 use sapwood_chain::ChainKey;
 use sapwood_sdk::v1::{BlockLogs, Header};
 
-use crate::{Error, Result, codec};
+use crate::{Error, Result, codec, error::with_causes};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -39,11 +39,6 @@ impl Objects {
         self.put(hash, "block", header).await
     }
 
-    async fn put<T: codec::Encoding>(&self, hash: B256, kind: &str, record: &T) -> Result<()> {
-        let value: Bytes = codec::encode(record)?;
-        self.inner.put(&self.path(hash, kind), value.into()).await.map(drop).map_err(unavailable)
-    }
-
     /// The hashes under which anything is stored in the inner bucket, in no order.
     pub async fn stored_blocks(&self) -> Result<Vec<B256>> {
         let prefix = Path::from(self.chain.joined('/'));
@@ -55,8 +50,8 @@ impl Objects {
     pub async fn delete_block(&self, hash: B256) -> Result<()> {
         for kind in ["logs", "block"] {
             match self.inner.delete(&self.path(hash, kind)).await {
-                Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(unavailable(error)),
+                Err(error) if !is_missing(&error) => return Err(unavailable(error)),
+                _ => {}
             }
         }
         Ok(())
@@ -72,16 +67,35 @@ impl Objects {
         self.get(hash, "logs").await
     }
 
+    async fn put<T: codec::Encoding>(&self, hash: B256, kind: &str, record: &T) -> Result<()> {
+        let value = codec::encode(record)?;
+        self.inner.put(&self.path(hash, kind), value.into()).await.map(drop).map_err(unavailable)
+    }
+
     async fn get<T: codec::Encoding>(&self, hash: B256, kind: &str) -> Result<Option<T>> {
-        match async { self.inner.get(&self.path(hash, kind)).await?.bytes().await }.await {
-            Ok(bytes) => codec::decode(&bytes).map(Some),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(unavailable(error)),
-        }
+        let bytes = read(&*self.inner, &self.path(hash, kind), T::NAME).await?;
+        bytes.map(|bytes| codec::decode(&bytes)).transpose()
     }
 
     fn path(&self, hash: B256, kind: &str) -> Path {
         format!("{}/{hash}/{kind}", self.chain.joined('/')).into()
+    }
+}
+
+/// The bytes of an object that holds `what`, if it exists.
+pub(crate) async fn read(
+    store: &dyn ObjectStore,
+    path: &Path,
+    what: &'static str,
+) -> Result<Option<Bytes>> {
+    match store.get(path).await {
+        Ok(found) if found.meta.size > codec::MAX_OBJECT_BYTES as u64 => {
+            let reason = format!("{path} is larger than {} MiB", codec::MAX_OBJECT_BYTES >> 20);
+            Err(Error::Decode { what, reason })
+        }
+        Ok(found) => found.bytes().await.map(Some).map_err(unavailable),
+        Err(error) if is_missing(&error) => Ok(None),
+        Err(error) => Err(unavailable(error)),
     }
 }
 
@@ -104,6 +118,16 @@ pub async fn await_object<T, F: Future<Output = Result<Option<T>>>>(
     }
 }
 
-fn unavailable(error: object_store::Error) -> Error {
-    Error::Unavailable { service: "the object store", reason: error.to_string() }
+/// A missing bucket is a 404 too, and must not pass for a missing object.
+fn is_missing(error: &object_store::Error) -> bool {
+    matches!(error, object_store::Error::NotFound { .. })
+        && !error.to_string().contains("<Code>NoSuchBucket</Code>")
+}
+
+/// Keeps only the code of S3's reply, whose other members can repeat the request's credentials.
+pub(crate) fn unavailable(error: object_store::Error) -> Error {
+    let text = with_causes(&error.to_string(), std::error::Error::source(&error));
+    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
+    let reason = format!("{}{}", text.split('<').next().unwrap_or_default(), code.unwrap_or(""));
+    Error::Unavailable { service: "the object store", reason }
 }

@@ -92,7 +92,7 @@ pub trait Registry: Send + Sync {
     async fn get(&self, key: &str) -> Result<Option<Entry>>;
 
     /// Makes all the changes if all the conditions hold, and says whether they did. A key may
-    /// be changed once in a transaction.
+    /// be changed once in a transaction, which has at most 128 changes and 128 conditions.
     async fn transact(&self, conditions: Vec<Condition>, changes: Vec<Change>) -> Result<bool>;
 
     /// The keys under `prefix`, kept current through reconnects for as long as a receiver lives.

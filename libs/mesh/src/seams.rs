@@ -1,14 +1,17 @@
 //! Opens the side of each seam that the configuration names, when it is first needed.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
 use sapwood_chain::ChainKey;
 use sapwood_sdk::v1::WriterRecord;
 
 use crate::{
-    Directory, Error, Log, Mesh, Registry, Result, SeamsConfig,
+    Directory, Error, KafkaConfig, Log, Mesh, Objects, Registry, Result, SeamsConfig,
     embedded::{self, log::EmbeddedLog, registry::EmbeddedRegistry},
+    etcd::EtcdRegistry,
+    kafka::{Cluster, KafkaLog},
+    s3::Buckets,
 };
 
 /// A process's seams. Clones share them.
@@ -20,6 +23,9 @@ pub struct Seams(Arc<Shared>);
 
 struct Shared {
     config: SeamsConfig,
+    /// Those of the published and of the confirmed topics.
+    clusters: Option<(Cluster, Cluster)>,
+    buckets: Option<Buckets>,
     registry: Mutex<Option<Arc<dyn Registry>>>,
     logs: Mutex<BTreeMap<String, OpenLog>>,
 }
@@ -36,14 +42,26 @@ const CONFIRMED: &str = "confirmed";
 impl Seams {
     /// Checks the settings. It touches neither the data directory nor the network.
     pub fn open(config: SeamsConfig) -> Result<Self> {
-        if config.etcd.is_some() || config.kafka.is_some() || config.s3.is_some() {
-            return Err(Error::Refused("this build has the embedded seams only".into()));
-        }
-        Ok(Self(Arc::new(Shared { config, registry: Mutex::default(), logs: Mutex::default() })))
+        let clusters = |kafka: &KafkaConfig| {
+            let cluster = |brokers| Cluster::new(kafka, brokers, !config.leafage_compatible);
+            let confirmed = Some(&kafka.confirmed_brokers).filter(|brokers| !brokers.is_empty());
+            Ok::<_, Error>((
+                cluster(&kafka.brokers)?,
+                cluster(confirmed.unwrap_or(&kafka.brokers))?,
+            ))
+        };
+        let etcd = config.etcd.as_ref().map(EtcdRegistry::new).transpose()?;
+        Ok(Self(Arc::new(Shared {
+            clusters: config.kafka.as_ref().map(clusters).transpose()?,
+            buckets: config.s3.as_ref().map(Buckets::new).transpose()?,
+            registry: Mutex::new(etcd.map(|etcd| Arc::new(etcd) as _)),
+            logs: Mutex::default(),
+            config,
+        })))
     }
 
     /// Every seam embedded in `data_dir`, with default settings.
-    pub fn embedded(data_dir: impl Into<std::path::PathBuf>) -> Result<Self> {
+    pub fn embedded(data_dir: impl Into<PathBuf>) -> Result<Self> {
         Self::open(SeamsConfig { data_dir: data_dir.into(), ..SeamsConfig::default() })
     }
 
@@ -63,26 +81,42 @@ impl Seams {
 
     /// One chain's side of every seam.
     pub fn mesh(&self, chain: &ChainKey) -> Result<Mesh> {
-        let SeamsConfig { data_dir, topics, .. } = &self.0.config;
+        let topics = &self.0.config.topics;
         let published = self.log(&topics.published, (chain.clone(), PUBLISHED))?;
         let singleton = || self.log(&topics.singleton, (ChainKey::new(chain.id), CONFIRMED));
         Ok(Mesh {
             chain: chain.clone(),
-            writer: WriterRecord {
-                topic: published.name().to_owned(),
-                leases_leader_key: true,
-                ..WriterRecord::default()
-            },
+            writer: self.writer(published.name()),
             published,
             confirmed: self.log(&topics.confirmed, (chain.clone(), CONFIRMED))?,
             singleton: chain.version.is_some().then(singleton).transpose()?,
-            objects: embedded::objects::open(data_dir, chain)?,
+            objects: self.objects(chain)?,
             directory: self.directory(chain)?,
         })
     }
 
+    fn objects(&self, chain: &ChainKey) -> Result<Objects> {
+        let Some(Buckets { inner, outer, .. }) = &self.0.buckets else {
+            return embedded::objects::open(&self.0.config.data_dir, chain);
+        };
+        let (inner, outer) = (inner.store.clone(), outer.store.clone());
+        Ok(Objects { inner, outer, chain: chain.clone(), needs_pruning: false })
+    }
+
+    fn writer(&self, topic: &str) -> WriterRecord {
+        let (buckets, kafka) = (self.0.buckets.as_ref(), self.0.config.kafka.as_ref());
+        WriterRecord {
+            inner_bucket: buckets.map(|s3| s3.inner.name.clone()).unwrap_or_default(),
+            outer_bucket: buckets.map(|s3| s3.outer.name.clone()).unwrap_or_default(),
+            region: buckets.map(|s3| s3.region.clone()).unwrap_or_default(),
+            brokers: kafka.map(|kafka| kafka.brokers.clone()).unwrap_or_default(),
+            topic: topic.to_owned(),
+            leases_leader_key: true,
+        }
+    }
+
     fn log(&self, template: &str, purpose: Purpose) -> Result<Arc<dyn Log>> {
-        let (config, (chain, role)) = (&self.0.config, &purpose);
+        let (chain, role) = &purpose;
         let name = template.replace("{chain}", &chain.joined('_'));
         let mut logs = self.0.logs.lock();
         if let Some((opened_as @ (other_chain, other_role), log)) = logs.get(&name) {
@@ -94,8 +128,13 @@ impl Seams {
                  the {role} log of chain {chain}"
             )));
         }
-        let (dir, retention) = (&config.data_dir, config.log_retention);
-        let log = Arc::new(EmbeddedLog::open(dir, chain, role, name.clone(), retention)?);
+        let log: Arc<dyn Log> = if let Some((published, confirmed)) = &self.0.clusters {
+            let cluster = if *role == PUBLISHED { published } else { confirmed };
+            Arc::new(KafkaLog::new(cluster.clone(), name.clone())?)
+        } else {
+            let SeamsConfig { data_dir, log_retention, .. } = &self.0.config;
+            Arc::new(EmbeddedLog::open(data_dir, chain, role, name.clone(), *log_retention)?)
+        };
         logs.insert(name, (purpose, log.clone()));
         Ok(log)
     }

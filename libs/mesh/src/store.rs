@@ -7,8 +7,8 @@ use sapwood_chain::ChainKey;
 
 use crate::{
     Error, Result,
-    error::blocking,
-    folder::{Folder, unusable},
+    error::{blocking, unusable},
+    folder::Folder,
 };
 
 /// A map takes address space only. A process has 128 TiB of it for the stores of all its chains.

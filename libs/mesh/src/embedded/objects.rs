@@ -5,10 +5,7 @@ use std::{path::Path, sync::Arc};
 use object_store::{ObjectStore, local::LocalFileSystem};
 use sapwood_chain::ChainKey;
 
-use crate::{
-    Objects, Result,
-    folder::{Folder, unusable},
-};
+use crate::{Objects, Result, error::unusable, folder::Folder};
 
 const FORMAT: u32 = 1;
 

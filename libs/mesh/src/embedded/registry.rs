@@ -18,10 +18,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Change, Condition, Entries, Entry, Error, Lease, LeaseId, Registry, Result, Store, Table,
-    error::blocking, folder::unusable, keys, registry::covers,
+    error::{blocking, unusable},
+    keys,
+    registry::covers,
 };
 
 const FORMAT: u32 = 1;
+const MAX_OPERATIONS: usize = 128;
 const ROLE: &str = "registry";
 
 pub(crate) struct EmbeddedRegistry(Arc<Shared>);
@@ -145,6 +148,12 @@ impl Memory {
 
 impl Shared {
     fn transact(&self, conditions: &[Condition], changes: Vec<Change>) -> Result<bool> {
+        // What etcd refuses, so that a role behaves alike on both.
+        let distinct: BTreeSet<_> = changes.iter().map(Change::key).collect();
+        if distinct.len() < changes.len() || changes.len().max(conditions.len()) > MAX_OPERATIONS {
+            let rule = format!("changes each key once, and has at most {MAX_OPERATIONS} changes");
+            return Err(Error::Refused(format!("a registry transaction {rule} or conditions")));
+        }
         let mut disk = self.disk.lock();
         let mut memory = self.memory.lock();
         if !conditions.iter().all(|condition| condition.holds(&memory.keys)) {
