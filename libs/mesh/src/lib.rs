@@ -29,7 +29,10 @@ pub use election::{Election, Leadership};
 pub use error::{Error, Result};
 pub use heed;
 pub use log::{Log, LogWriter, Record, Tail};
-pub use objects::{Objects, await_object};
+pub use objects::{
+    Objects, await_object,
+    executed::{self, BlockValidation, ExecutedBlock, Execution},
+};
 pub use registration::{LEASE_TTL, Registration};
 pub use registry::{Change, Condition, Entries, Entry, Lease, LeaseId, Registry};
 use sapwood_chain::ChainKey;

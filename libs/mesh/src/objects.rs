@@ -1,5 +1,7 @@
 //! The objects seam: what is stored for each block, under Leafage's keys.
 
+pub mod executed;
+
 use std::{sync::Arc, time::Duration};
 
 use alloy_primitives::B256;
