@@ -1,1 +1,30 @@
-//! End-to-end, fault and benchmark harnesses over the real binary.
+//! The test harness: real servers as child processes, a scripted node and a faulty link for what
+//! real ones will not do on demand, and clients that check what comes back.
+//!
+//! Everything listens on loopback and stops when it is dropped. Helpers panic where they fail, and
+//! a failing test prints the end of each child's log.
+
+mod binary;
+mod certs;
+mod client;
+mod link;
+mod listener;
+mod port;
+mod process;
+mod scripted;
+mod servers;
+mod stream;
+mod tools;
+mod wait;
+
+pub use binary::{Launch, Sapwood, sapwood_binary};
+pub use certs::Certs;
+pub use client::{HttpReply, Rpc, http, quantity};
+pub use link::Link;
+pub use port::Port;
+pub use process::{Process, Ready};
+pub use scripted::{Answer, Call, ScriptedChain, ScriptedNode};
+pub use servers::{Anvil, Branch, Emitter, Etcd, Kafka, PASSWORD, S3, USER};
+pub use stream::{Fold, Subscriber};
+pub use tools::tool;
+pub use wait::{PATIENCE, eventually, eventually_eq, within};
