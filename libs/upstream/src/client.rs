@@ -1,8 +1,14 @@
 //! Calls to one node, over whichever transport its URL names.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use crate::{Endpoint, Reply, Subscription, TransportError, http::Pool, ws::Socket};
+use sapwood_sdk::v1::NodeStatus;
+use tokio::sync::watch;
+
+use crate::{Endpoint, Reply, Subscription, TransportError, http::Pool, node::Link, ws::Socket};
 
 /// A client's limits.
 #[derive(Clone, Copy, Debug)]
@@ -35,15 +41,17 @@ pub struct Client(Arc<Shared>);
 struct Shared {
     endpoint: Endpoint,
     options: Options,
-    pool: Pool,
+    pool: Arc<Pool>,
     socket: Socket,
+    link: OnceLock<Link>,
 }
 
 impl Client {
     /// A client that connects on first use.
     pub fn new(endpoint: Endpoint, options: Options) -> Self {
         Self(Arc::new(Shared {
-            pool: Pool::new(endpoint.clone(), options.max_reply_bytes),
+            pool: Arc::new(Pool::new(endpoint.clone(), options.max_reply_bytes)),
+            link: OnceLock::new(),
             socket: Socket::new(endpoint.clone(), options.max_reply_bytes),
             endpoint,
             options,
@@ -59,8 +67,44 @@ impl Client {
         &self.0.options
     }
 
+    /// The backend's status, for as long as it is a Sapwood query node and can be reached.
+    ///
+    /// The first use asks a remote backend what it is, in the background, so the status starts as
+    /// `None`. From then on, calls to a Sapwood node share one stream. Needs a tokio runtime.
+    pub fn node_status(&self) -> watch::Receiver<Option<NodeStatus>> {
+        let Shared { endpoint, options, pool, link, .. } = &*self.0;
+        match endpoint.local_node() {
+            Some(node) => node.status(),
+            None => {
+                link.get_or_init(|| Link::start(endpoint.clone(), *options, pool.clone())).status()
+            }
+        }
+    }
+
     /// Makes one call. `params` is JSON.
     pub async fn send(
+        &self,
+        method: &str,
+        params: &[u8],
+        resend: Resend,
+    ) -> Result<Reply, TransportError> {
+        let Shared { endpoint, options, link, .. } = &*self.0;
+        let reply = if let Some(node) = endpoint.local_node() {
+            node.call(method, params).await
+        } else if let Some(link) = link.get()
+            && let Some(outcome) = link.call(method, params).await
+        {
+            outcome?
+        } else {
+            return self.send_json_rpc(method, params, resend).await;
+        };
+        if reply.json().len() > options.max_reply_bytes {
+            return Err(TransportError::TooLarge(options.max_reply_bytes));
+        }
+        Ok(reply)
+    }
+
+    async fn send_json_rpc(
         &self,
         method: &str,
         params: &[u8],
@@ -75,12 +119,19 @@ impl Client {
         body.extend_from_slice(br#","params":"#);
         body.extend_from_slice(params);
         body.push(b'}');
-        self.0.pool.post(body.into(), resend).await
+        let outcome = self.0.pool.post(body.into(), resend).await;
+        if let (Err(TransportError::Connect(_)), Some(link)) = (&outcome, self.0.link.get()) {
+            link.went_away();
+        }
+        outcome
     }
 
     /// Subscribes to `newHeads` or another topic. For an HTTP URL it tries WebSocket at the same
     /// address, which many nodes and providers offer.
     pub async fn subscribe(&self, topic: &str) -> Result<Subscription, TransportError> {
+        if self.0.endpoint.local_node().is_some() {
+            return Err(TransportError::Connect("a local node has no subscriptions".into()));
+        }
         tokio::time::timeout(self.0.options.query_timeout, self.0.socket.subscribe(topic))
             .await
             .unwrap_or(Err(TransportError::Timeout))

@@ -1,12 +1,14 @@
 //! A node's URL. Providers put keys in the path, query and user info, so only the id is ever shown.
 
-use std::{borrow::Cow, fmt, str::FromStr};
+use std::{borrow::Cow, fmt, str::FromStr, sync::Arc};
 
 use alloy_primitives::{hex, keccak256};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::HeaderValue;
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
+
+use crate::{LocalNode, node::Local};
 
 /// Shorter parts of a URL, such as `v2` or `rpc`, are words and not keys.
 const SHORTEST_KEY: usize = 8;
@@ -17,6 +19,7 @@ pub struct Endpoint {
     url: Url,
     id: String,
     secrets: Vec<String>,
+    local: Option<Local>,
 }
 
 /// Why a text is not a node's URL. It never repeats the text.
@@ -43,7 +46,7 @@ impl FromStr for Endpoint {
             .chain(url.query_pairs().map(|(_, value)| value))
             .chain([url.username().into(), url.password().unwrap_or_default().into()]);
         let secrets = parts.filter(|part| part.len() >= SHORTEST_KEY).map(Into::into).collect();
-        let mut endpoint = Self { url, id: String::new(), secrets };
+        let mut endpoint = Self { url, id: String::new(), secrets, local: None };
         endpoint.id = format!("{}_{}", endpoint.host(), endpoint.port());
         if !endpoint.is_bare() {
             endpoint.id += &format!("_{}", hex::encode(&keccak256(endpoint.url.as_str())[..3]));
@@ -53,6 +56,17 @@ impl FromStr for Endpoint {
 }
 
 impl Endpoint {
+    /// A query node in this process, named `id`. It has no URL that another process could use.
+    pub fn local(id: impl Into<String>, node: Arc<dyn LocalNode>) -> Self {
+        let url = Url::parse("local://process/node").expect("a constant URL");
+        Self { url, id: id.into(), secrets: Vec::new(), local: Some(Local(node)) }
+    }
+
+    /// The node, when it is in this process.
+    pub fn local_node(&self) -> Option<&dyn LocalNode> {
+        self.local.as_ref().map(|local| &*local.0)
+    }
+
     /// `{host}_{port}`, plus a short digest when the URL has more than those. The same in every
     /// process, and safe to show.
     pub fn id(&self) -> &str {
