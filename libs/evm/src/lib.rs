@@ -1,6 +1,7 @@
 //! Block execution and calls on revm.
 
 mod block;
+pub mod call;
 mod changes;
 mod diff;
 mod memory;
