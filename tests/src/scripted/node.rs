@@ -89,14 +89,22 @@ impl ScriptedNode {
         tree.update_views();
     }
 
+    /// A node that is moved back has never seen the blocks above its new head.
+    fn move_to(&self, position: Position) {
+        self.change_view(|view| view.position = position);
+        let tree = &mut *self.tree.lock();
+        let View { seen, branch, .. } = &mut tree.views[self.server.view];
+        seen.retain(|hash| tree.blocks[hash].at.number < branch.len() as u64);
+    }
+
     /// Follows the chain this many blocks behind its head. Zero catches up.
     pub fn lag(&self, blocks: u64) {
-        self.change_view(|view| view.position = Position::Behind(blocks));
+        self.move_to(Position::Behind(blocks));
     }
 
     /// Stays at this block, on any branch, until [`Self::lag`] is called.
     pub fn stay_at(&self, block: BlockRef) {
-        self.change_view(|view| view.position = Position::At(block.hash));
+        self.move_to(Position::At(block.hash));
     }
 
     /// Keeps state for only this many blocks, its head included.
