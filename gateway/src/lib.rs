@@ -1,1 +1,88 @@
-//! The block-aware JSON-RPC gateway and confirmed-block stream.
+//! The block-aware gateway: JSON-RPC and gRPC for many chains on one port.
+//!
+//! `front` reads requests, `stack` answers each call, `head` decides what `latest` means, and
+//! `backend` knows what each backend can be asked.
+
+mod backend;
+mod chains;
+mod config;
+mod error;
+mod exchange;
+mod front;
+mod head;
+mod metrics;
+mod report;
+mod rpc;
+mod serve;
+mod stack;
+mod state;
+mod supervise;
+
+use std::{convert::Infallible, sync::Arc};
+
+use chains::Chains;
+pub use config::{Config, Limits};
+use http::{Request, Response};
+use hyper::body::Incoming;
+use sapwood_chain::ChainKey;
+use sapwood_mesh::{Directory, Registry};
+use sapwood_sdk::v1::ChainStatus;
+use sapwood_upstream::Members;
+pub use serve::{Peer, serve};
+use tokio_util::sync::CancellationToken;
+use tonic::body::Body;
+use tower::{BoxError, Service, service_fn, util::BoxCloneSyncService};
+
+/// A way to a checker's gRPC services: a channel, or the checker itself.
+pub type Transport = BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>;
+
+/// Turns the address in a checker's registry record into a [`Transport`].
+pub type Dialer = Arc<dyn Fn(&str) -> Result<Transport, BoxError> + Send + Sync>;
+
+/// A gateway. Clones share it.
+#[derive(Clone)]
+pub struct Gateway(Arc<Chains>);
+
+impl Gateway {
+    /// A gateway with no chain yet. Its tasks end when `stop` is cancelled.
+    pub fn new(
+        config: Config,
+        metrics: &mut prometheus_client::registry::Registry,
+        dialer: Dialer,
+        stop: CancellationToken,
+    ) -> Self {
+        Self(Arc::new(Chains::new(config, metrics::Metrics::register(metrics), dialer, stop)))
+    }
+
+    /// Serves a chain from these backends and those in its directory.
+    pub fn add_chain(&self, directory: Directory, members: Members) {
+        self.0.add(directory, members);
+    }
+
+    /// Also serves every chain that `registry` lists, for as long as it does.
+    pub fn discover(&self, registry: Arc<dyn Registry>) {
+        tokio::spawn(self.0.clone().discover(registry));
+    }
+
+    /// The chains that it serves.
+    pub fn chains(&self) -> Vec<ChainKey> {
+        self.0.all().iter().map(|chain| chain.key.clone()).collect()
+    }
+
+    /// Adds what it knows of a chain.
+    pub fn report(&self, chain: &ChainKey, status: &mut ChainStatus) {
+        self.0.all().iter().filter(|state| state.key == *chain).for_each(|s| s.report(status));
+    }
+
+    /// The client port: JSON-RPC, gRPC and health checks.
+    pub fn service(
+        &self,
+    ) -> impl Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send>
+    + Clone
+    + Send
+    + Sync
+    + use<> {
+        let chains = self.0.clone();
+        service_fn(move |request| front::route(chains.clone(), request))
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use alloy_primitives::{Address, B256, Bytes, U64, U256};
+use alloy_primitives::{Address, B256, Bytes, U64, U256, hex};
 use sapwood_sdk::v1;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -60,6 +60,20 @@ pub fn header(json: &[u8]) -> serde_json::Result<v1::Header> {
         base_fee_per_gas: quantity("baseFeePerGas"),
         logs_bloom: bytes("logsBloom").unwrap_or_default().0,
         json,
+    })
+}
+
+/// A header as Leafage's `getLatestBlock` and its kin return it.
+pub fn leafage_block(header: &v1::Header) -> serde_json::Value {
+    serde_json::json!({
+        "id": hex::encode_prefixed(&header.hash),
+        "height": header.number,
+        "timestamp": header.timestamp,
+        "parent_id": hex::encode_prefixed(&header.parent_hash),
+        "base_fee_per_gas": header.base_fee_per_gas(),
+        "miner": hex::encode_prefixed(&header.miner),
+        "gas_limit": header.gas_limit,
+        "gas_used": header.gas_used,
     })
 }
 

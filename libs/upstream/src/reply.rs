@@ -57,6 +57,13 @@ pub enum TransportError {
     Malformed,
 }
 
+impl TransportError {
+    /// Whether the node certainly did not carry out the request.
+    pub fn was_not_sent(&self) -> bool {
+        matches!(self, Self::Connect(_) | Self::Status { status: 401..=405 | 413 | 429, .. })
+    }
+}
+
 /// For `deserialize_with`: tells a member that is `null` from one that is absent.
 pub fn present<'de, D: Deserializer<'de>>(member: D) -> Result<Option<&'de RawValue>, D::Error> {
     <&RawValue>::deserialize(member).map(Some)

@@ -1,0 +1,108 @@
+//! The errors that the gateway makes itself, and their JSON-RPC codes.
+
+use std::{borrow::Cow, sync::Arc};
+
+use alloy_primitives::B256;
+use http::StatusCode;
+use sapwood_chain::ChainKeyError;
+use sapwood_upstream::TransportError;
+use serde_json::json;
+
+use crate::rpc::Data;
+
+/// A call that no backend answered. Its text never names a backend.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("parse error: {0}")]
+    Parse(String),
+    #[error("invalid request: {0}")]
+    InvalidRequest(Cow<'static, str>),
+    #[error("the request is larger than the limit of {0} bytes")]
+    BodyTooLarge(usize),
+    #[error(transparent)]
+    Chain(#[from] ChainKeyError),
+    #[error("{0}")]
+    InvalidParams(Cow<'static, str>),
+    #[error("the method {0} is not allowed on this gateway")]
+    Denied(String),
+    #[error("the method {method} is not available: {reason}")]
+    Unsupported { method: String, reason: &'static str },
+    #[error("the chain has no head yet: no backend has answered")]
+    NoHead,
+    #[error("{0}")]
+    Halted(Arc<str>),
+    /// The block that the call was pinned to was dropped, so it must be pinned again.
+    #[error("the chain kept reorganising while the call ran; try again")]
+    Dropped,
+    /// Worded as geth words it for the method.
+    #[error("{0}")]
+    UnknownBlock(Cow<'static, str>),
+    /// The same for Leafage's methods.
+    #[error("block not found")]
+    NotOnChain,
+    #[error("hash is not currently canonical")]
+    NotCanonical,
+    #[error("no backend keeps the {data} of block {number}")]
+    NotKept { data: Data, number: u64 },
+    #[error("no backend is available")]
+    NoBackend,
+    #[error("no backend holds block {0} at the moment")]
+    NotHeld(u64),
+    #[error("the backend failed: {0}")]
+    Backend(#[from] TransportError),
+    #[error("too many calls are waiting for this chain's backends; try again later")]
+    Overloaded,
+    #[error("the batch's replies are larger than the limit of {0} bytes")]
+    BatchReplyTooLarge(usize),
+    #[error(
+        "the outcome of transaction {hash} is unknown: {cause}; look it up before replacing it"
+    )]
+    UnknownOutcome { hash: B256, cause: TransportError },
+}
+
+impl Error {
+    /// A backend's result that is not what its method returns.
+    pub(crate) fn malformed() -> Self {
+        TransportError::Malformed.into()
+    }
+
+    /// From JSON-RPC 2.0 and EIP-1474, except where clients know geth's code.
+    pub(crate) fn code(&self) -> i64 {
+        match self {
+            Self::Parse(_) => -32700,
+            Self::InvalidRequest(_) | Self::BodyTooLarge(_) | Self::Chain(_) => -32600,
+            Self::Denied(_) | Self::Unsupported { .. } => -32601,
+            Self::InvalidParams(_) => -32602,
+            Self::NotOnChain => -39007,
+            Self::UnknownBlock(_) | Self::NotCanonical | Self::NotKept { .. } => -32000,
+            Self::NoHead | Self::Halted(_) | Self::Dropped | Self::NoBackend | Self::NotHeld(_) => {
+                -32002
+            }
+            Self::Overloaded
+            | Self::BatchReplyTooLarge(_)
+            | Self::Backend(
+                TransportError::TooLarge(_) | TransportError::Status { status: 429, .. },
+            ) => -32005,
+            Self::Backend(_) | Self::UnknownOutcome { .. } => -32603,
+        }
+    }
+
+    /// The HTTP status when this is the whole response.
+    pub(crate) fn status(&self) -> StatusCode {
+        match self {
+            Self::BodyTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Chain(_) => StatusCode::NOT_FOUND,
+            Self::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+            _ => StatusCode::OK,
+        }
+    }
+
+    /// The `error` member.
+    pub(crate) fn to_json(&self) -> String {
+        let mut object = json!({ "code": self.code(), "message": self.to_string() });
+        if let Self::UnknownOutcome { hash, .. } = self {
+            object["data"] = json!({ "transactionHash": hash });
+        }
+        object.to_string()
+    }
+}

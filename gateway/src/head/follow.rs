@@ -1,0 +1,229 @@
+//! Keeps the head fresh when no Sapwood checker does: from a bare `lastBlockNumber` that Leafage's
+//! checker writes, or from the backends alone while confirmation is lost.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use sapwood_chain::BlockId;
+use sapwood_sdk::v1::Pool;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::branch;
+use crate::{backend::Backend, state::ChainState};
+
+/// How long a starting gateway waits for confirmation to reach the backends' head.
+const START_GRACE: Duration = Duration::from_secs(1);
+/// How long the backends may be ahead of a publisher that publishes nothing.
+const PUBLISHER_STALL: Duration = Duration::from_secs(3);
+/// How long they may be ahead of a checker that confirms nothing.
+const CHECKER_STALL: Duration = Duration::from_secs(15);
+/// How long a Prepare may stay unannounced.
+const ANNOUNCE_STALL: Duration = Duration::from_secs(3);
+/// A backend that stands still for this long while another is ahead has no say.
+const VOTER_STALL: Duration = Duration::from_secs(3);
+const FINALITY_EVERY: Duration = Duration::from_secs(5);
+
+/// Where the head should come from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Source {
+    Checker,
+    Number(u64),
+    /// With the reason.
+    Backends(String),
+}
+
+/// Times how long something has stood still while it should have moved.
+#[derive(Default)]
+struct Stall<T> {
+    since: Option<(T, Instant)>,
+}
+
+impl<T: PartialEq> Stall<T> {
+    fn observe(&mut self, position: T, behind: bool) -> Duration {
+        self.since.take_if(|(at, _)| !behind || *at != position);
+        if !behind {
+            return Duration::ZERO;
+        }
+        self.since.get_or_insert_with(|| (position, Instant::now())).1.elapsed()
+    }
+}
+
+struct Follower {
+    state: Arc<ChainState>,
+    started: Instant,
+    publisher: Stall<Option<BlockId>>,
+    checker: Stall<Option<BlockId>>,
+    number: Stall<u64>,
+    /// The bare number last seen, and the backends' height at that time.
+    number_seen: Option<(u64, u64)>,
+    finality_asked: Option<Instant>,
+}
+
+pub(crate) async fn run(state: Arc<ChainState>) {
+    let mut changes = state.changes.subscribe();
+    let mut follower = Follower {
+        state,
+        started: Instant::now(),
+        publisher: Stall::default(),
+        checker: Stall::default(),
+        number: Stall::default(),
+        number_seen: None,
+        finality_asked: None,
+    };
+    loop {
+        changes.mark_unchanged();
+        follower.step().await;
+        sleep(Duration::from_millis(2)).await;
+        let _ = timeout(Duration::from_millis(200), changes.changed()).await;
+    }
+}
+
+impl Follower {
+    async fn step(&mut self) {
+        let state = self.state.clone();
+        let voters = voters(&state);
+        let heads: Vec<_> = voters.iter().filter_map(|voter| voter.status().latest).collect();
+        let mut heights: Vec<_> = heads.iter().map(|head| head.number).collect();
+        heights.sort_unstable();
+        // The height that four in five have reached.
+        let Some(&common) = heights.get(heights.len() / 5) else {
+            return *state.following.lock() = None;
+        };
+        let view = state.view.load_full();
+        let chain = view.as_ref().map(|view| &view.chain);
+        let ready = view.as_ref().is_some_and(|view| view.ready);
+        let starting = !ready && self.started.elapsed() < START_GRACE;
+        if ready {
+            self.started = Instant::now();
+        }
+
+        let heads: Vec<_> = heads.iter().map(|head| head.id()).collect();
+        let source = self.source(&heads, common, ready);
+        let number = match &source {
+            _ if state.halt.load().is_some() => None,
+            Source::Backends(_) if starting => return,
+            Source::Checker => None,
+            Source::Number(number) => Some(*number.min(&heights[heights.len() - 1])),
+            Source::Backends(_) => Some(common),
+        };
+        state.eager.store(matches!(source, Source::Backends(_)), Ordering::Relaxed);
+        *state.following.lock() = match source {
+            Source::Backends(reason) => Some(reason),
+            _ => None,
+        };
+        let held = |voter: &Arc<Backend>| voter.status().held.map(|held| held.number);
+        if let Some(number) = number
+            && (chain.is_none_or(|chain| number > chain.tip().number)
+                || voters.iter().any(|voter| held(voter) < Some(number)) && self.has_fork(&voters))
+            && let Some(agreed) = branch::agree(&voters, number, chain).await
+            && let Err(error) = branch::adopt(&state, &agreed).await
+        {
+            tracing::debug!(chain = %state.key, "cannot follow block {}: {error}", agreed.block);
+        }
+        if number.is_some() {
+            self.track_finality(&voters).await;
+        }
+        let probed = state.backends.load().iter().all(|backend| backend.is_settled());
+        if !ready && (probed || !starting) {
+            state.track(&[], |tracker| tracker.open());
+        }
+    }
+
+    /// Whether some voter's head is on another branch than the chain.
+    fn has_fork(&self, voters: &[Arc<Backend>]) -> bool {
+        let view = self.state.view.load();
+        let tip = view.as_ref().map_or(0, |view| view.chain.tip().number);
+        voters.iter().map(|voter| voter.status()).any(|status| {
+            status.held.map(|held| held.number) < status.latest.map(|head| head.number.min(tip))
+        })
+    }
+
+    fn source(&mut self, heads: &[BlockId], common: u64, ready: bool) -> Source {
+        let backends = |reason: &str| Source::Backends(reason.to_owned());
+        let records = self.state.records.borrow().clone();
+        let link = self.state.link.lock().clone();
+        let Some(link) = link.filter(|link| link.in_step_until > Instant::now()) else {
+            return match &records.head {
+                _ if !records.connected => backends("the registry cannot be reached"),
+                _ if records.checker.is_some() => backends("the checker is not answering in time"),
+                Some(head) if head.hash.is_empty() => self.bare_number(head.number, common),
+                _ => backends("no checker is running"),
+            };
+        };
+        if let Some(problem) = link.problems.first() {
+            return backends(problem);
+        }
+        if link.prepared_at.is_some_and(|at| at.elapsed() > ANNOUNCE_STALL) {
+            self.state.track(&[], |tracker| tracker.release());
+            return backends("the checker cannot complete a confirmation");
+        }
+        let confirmed = self.state.confirmed.borrow().clone();
+        let chain = confirmed.as_ref().map(|confirmed| &confirmed.chain);
+        let unconfirmed = |head: &&BlockId| {
+            chain.is_none_or(|chain| head.number >= chain.root().number && !chain.contains(**head))
+        };
+        let ahead = heads.iter().filter(unconfirmed).count() >= heads.len() - heads.len() / 5;
+        let tip = chain.map(|chain| chain.tip().id());
+        if self.publisher.observe(link.published, ahead && link.published == tip) > PUBLISHER_STALL
+        {
+            return backends("the publisher is behind the backends");
+        }
+        if self.checker.observe(tip, ahead) > CHECKER_STALL || ahead && !ready {
+            return backends("confirmation is behind the backends");
+        }
+        Source::Checker
+    }
+
+    fn bare_number(&mut self, number: u64, common: u64) -> Source {
+        self.number_seen.take_if(|seen| seen.0 != number);
+        let (_, then) = *self.number_seen.get_or_insert((number, common));
+        if self.number.observe(number, common > then.max(number)) > CHECKER_STALL {
+            return Source::Backends("lastBlockNumber has stopped while blocks arrive".to_owned());
+        }
+        Source::Number(number)
+    }
+
+    async fn track_finality(&mut self, voters: &[Arc<Backend>]) {
+        let Some(view) = self.state.view.load_full() else { return };
+        let tip = view.chain.tip().id();
+        let due = self.finality_asked.is_none_or(|asked| asked.elapsed() > FINALITY_EVERY);
+        let holders = voters.iter().filter(|voter| voter.status().held == Some(tip));
+        let Some(source) = holders.max_by_key(|voter| voter.status().kind).filter(|_| due) else {
+            return;
+        };
+        self.finality_asked = Some(Instant::now());
+        let depth = self.state.config.finality_depth;
+        if let Ok(Some(block)) = branch::finalized(source, &view.chain, depth).await {
+            // A node's tag can be ahead of a head that Leafage's checker holds back.
+            let block = if block.number > tip.number { tip } else { block };
+            self.state.track(&[], |tracker| tracker.finalize(block));
+        }
+    }
+}
+
+/// The backends whose heads count: those that are up and not stuck, and fallbacks only when there
+/// is no other.
+fn voters(state: &ChainState) -> Vec<Arc<Backend>> {
+    let backends = state.backends.load();
+    let rank = |backend: &Backend| match backend.pool() {
+        Pool::Fallback => 2,
+        Pool::Native => 1,
+        _ => 0,
+    };
+    let up = || backends.iter().filter(|backend| backend.status().is_up());
+    let best = up().map(|backend| rank(backend)).min();
+    if best.is_none_or(|best| best == 2) && backends.iter().all(|backend| backend.is_settled()) {
+        state.wake_fallbacks();
+    }
+    let mut voters: Vec<_> = up().filter(|backend| Some(rank(backend)) == best).cloned().collect();
+    let height = |voter: &Backend| voter.status().latest.map(|latest| latest.number);
+    let highest = voters.iter().map(|voter| height(voter)).max().flatten();
+    let newest = voters.iter().map(|voter| voter.status().moved_at).max();
+    voters.retain(|voter| {
+        let moved_at = voter.status().moved_at;
+        height(voter) == highest || Some(moved_at) == newest || moved_at.elapsed() < VOTER_STALL
+    });
+    voters
+}

@@ -1,0 +1,9 @@
+//! Where a chain's head comes from: the checker when it can be reached, else the backends.
+
+mod branch;
+pub(crate) mod feed;
+pub(crate) mod follow;
+mod tracker;
+mod wait;
+
+pub(crate) use tracker::{Confirmed, Tracker, View};

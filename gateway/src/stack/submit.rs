@@ -1,0 +1,94 @@
+//! Sends signed transactions. One that may have arrived is never sent again: its hash is looked up.
+
+use alloy_primitives::{B256, Bytes as HexBytes, Keccak256, keccak256};
+use alloy_rlp::Header;
+use sapwood_upstream::Reply;
+
+use super::{Answer, Next, Outcome, Pin, Query, lookup};
+use crate::{
+    error::Error,
+    rpc::{Method, Route, matches_any, positional},
+};
+
+/// What goes to the relays alone, when there are any.
+const PRIVATE: &[&str] = &["eth_send*", "eth_cancel*", "eth_callBundle", "mev_*"];
+/// How nodes say that they have this very transaction.
+const KNOWN: [&str; 4] = ["already known", "alreadyknown", "known transaction", "already imported"];
+const BLOB_TYPE: u8 = 3;
+
+pub(super) async fn submit(mut query: Query, next: impl Next<Query>) -> Outcome {
+    let relays = &query.client.chain.relays;
+    if !relays.is_empty() && matches_any(PRIVATE, query.method.name()) {
+        (query.only, query.client.pool) = (Some(relays.clone()), None);
+    }
+    match query.method.spec.route {
+        Route::Send => Box::pin(send(query, next)).await,
+        _ => next.run(query).await,
+    }
+}
+
+async fn send(query: Query, next: impl Next<Query>) -> Outcome {
+    let outcome = next.run(query.clone()).await;
+    let returns_hash = query.method.spec.name != "eth_sendRawTransactionSync";
+    let hash = || transaction_hash(query.template.parts().0);
+    let accepted = |hash| Ok(Answer::local(format!(r#""{hash}""#)));
+    match outcome {
+        Ok(answer) => {
+            if let Reply::Error(error) = &answer.reply
+                && KNOWN.iter().any(|text| {
+                    error.message.to_ascii_lowercase().starts_with(text)
+                        || error.message.ends_with(text)
+                })
+                && let (true, Some(hash)) = (returns_hash, hash())
+            {
+                return accepted(hash);
+            }
+            if let Some(block) = lookup::block_named(&answer) {
+                lookup::announced(query.chain(), block).await;
+            }
+            Ok(answer)
+        }
+        Err(Error::Backend(cause)) if !cause.was_not_sent() => match hash() {
+            Some(hash) if returns_hash && is_known(&query, hash, next).await => accepted(hash),
+            Some(hash) => Err(Error::UnknownOutcome { hash, cause }),
+            None => Err(cause.into()),
+        },
+        Err(error) => Err(error),
+    }
+}
+
+/// Whether the places that transactions go to have this one.
+async fn is_known(sent: &Query, hash: B256, next: impl Next<Query>) -> bool {
+    let (method, params) = (Method::named("eth_getTransactionByHash"), format!(r#"["{hash}"]"#));
+    let query = Query::verbatim(sent.client.clone(), method, params.into(), Pin::Nothing);
+    let outcome = next.run(Query { only: sent.only.clone(), ..query }).await;
+    outcome.is_ok_and(|answer| answer.result().is_some())
+}
+
+fn transaction_hash(params: &[u8]) -> Option<B256> {
+    let raw: HexBytes = serde_json::from_str(positional(params).ok()?.first()?.get()).ok()?;
+    // A blob transaction travels in a list with its blobs, which its hash leaves out.
+    if let Some(mut wrapped) = raw.strip_prefix(&[BLOB_TYPE]) {
+        Header::decode(&mut wrapped).ok()?;
+        let first = Header::decode(&mut &*wrapped).ok()?;
+        if first.list {
+            let mut hasher = Keccak256::new();
+            hasher.update([BLOB_TYPE]);
+            hasher.update(wrapped.get(..first.length_with_payload())?);
+            return Some(hasher.finalize());
+        }
+    }
+    Some(keccak256(&raw))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blob_transaction_has_one_hash_with_and_without_its_blobs() {
+        let bare = keccak256([0x03, 0xc2, 0x01, 0x02]);
+        assert_eq!(transaction_hash(br#"["0x03c20102"]"#), Some(bare));
+        assert_eq!(transaction_hash(br#"["0x03c6c20102c0c0c0"]"#), Some(bare));
+    }
+}

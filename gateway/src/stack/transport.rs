@@ -1,0 +1,25 @@
+//! Sends one attempt to its backend.
+
+use sapwood_upstream::Resend;
+use tokio::time::Instant;
+
+use super::{Answer, Attempt, Outcome, Served};
+
+pub(super) async fn send(attempt: Attempt) -> Outcome {
+    let Attempt { query, backend } = &attempt;
+    let (method, params) = match attempt.target() {
+        Some(target) => query.template.fill(&query.method, target),
+        None => (query.method.name(), query.template.parts().0.clone()),
+    };
+    let spec = query.method.spec;
+    let resend = if spec.only_reads() { Resend::Allowed } else { Resend::Never };
+    let _under_way = backend.begin_call();
+    let _slot = backend.slots.acquire().await;
+    backend.metrics.calls.inc();
+    let started = Instant::now();
+    let reply = backend.client.send(method, &params, resend).await?;
+    if !spec.heavy {
+        backend.observe_latency(started.elapsed());
+    }
+    Ok(Answer::new(reply, Served::Backend(backend.clone())))
+}
