@@ -121,9 +121,10 @@ impl Opening {
             if run.is_empty() {
                 // The lowest block is about to be called final: make sure that the node really
                 // keeps nothing below it, and has not just left this branch.
-                return match from.client.block(BlockQuery::Number(missing.number)).await? {
-                    None => Ok(blocks),
-                    Some(_) => Err(QueryError::Unexpected(format!("it lacks block {missing}"))),
+                let at = |number| from.client.block(BlockQuery::Number(number));
+                return match (at(missing.number).await?, at(blocks[0].number).await?) {
+                    (None, Some(lowest)) if lowest == blocks[0] => Ok(blocks),
+                    _ => Err(QueryError::Unexpected(format!("it lacks block {missing}"))),
                 };
             }
             for (block, header) in run {

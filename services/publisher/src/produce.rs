@@ -33,7 +33,9 @@ pub(crate) struct Producer {
     stored: B256Set,
     /// Since when the upstreams have failed to supply the next record.
     unsupplied: Option<Instant>,
-    /// The last record lacked logs and more blocks were waiting, as below a node's pruning limit.
+    /// Whether the last record lacked logs.
+    lacked_logs: bool,
+    /// It did, and was not alone or had blocks waiting behind it: logs are not worth waiting for.
     in_barren_stretch: bool,
 }
 
@@ -60,6 +62,7 @@ impl Producer {
             pruner,
             stored: B256Set::default(),
             unsupplied: None,
+            lacked_logs: false,
             in_barren_stretch: false,
         }
     }
@@ -115,7 +118,8 @@ impl Producer {
         }
         if outcome.is_ok() {
             stored.clear();
-            (self.unsupplied, self.in_barren_stretch) = (None, more_to_come && refusal.is_some());
+            self.in_barren_stretch = refusal.is_some() && (more_to_come || self.lacked_logs);
+            (self.unsupplied, self.lacked_logs) = (None, refusal.is_some());
         }
         self.stored = stored;
         outcome

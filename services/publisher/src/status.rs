@@ -6,7 +6,10 @@ use parking_lot::Mutex;
 use sapwood_chain::{BlockId, Chain, Report};
 use sapwood_sdk::v1::{ChainStatus, Health, RoleStatus};
 
-use crate::metrics::Meters;
+use crate::{ledger::MAX_WINDOW, metrics::Meters};
+
+/// Unfinalized blocks are never forgotten or pruned, so this many are reported.
+const STUCK_FINALITY: u64 = 8 * MAX_WINDOW;
 
 /// The parts that report problems, each replacing its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +17,7 @@ pub(crate) enum Part {
     Log,
     Upstreams,
     Record,
+    Finality,
     Pruning,
 }
 
@@ -43,7 +47,11 @@ impl Status {
     pub(crate) fn set_published(&self, chain: &Chain) {
         let height = |number| i64::try_from(number).unwrap_or(i64::MAX);
         self.meters.head.set(height(chain.tip().number));
-        self.meters.finalized.set(height(chain.finalized().map_or(0, |block| block.number)));
+        let finalized = chain.finalized().map_or(0, |block| block.number);
+        self.meters.finalized.set(height(finalized));
+        let stuck = chain.tip().number - finalized.max(chain.root().number) > STUCK_FINALITY;
+        let problem = || format!("finality is stuck at block {finalized}; set a finality depth");
+        self.set_problems(Part::Finality, stuck.then(problem));
         if let Some(leading) = &mut *self.leading.lock() {
             (leading.published, leading.finalized) = (Some(chain.tip().id()), chain.finalized());
         }

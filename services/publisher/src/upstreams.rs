@@ -217,9 +217,11 @@ impl Upstreams {
                 None => "no upstream can supply a first block".into(),
             });
         }
+        // Query nodes that echo the published log must not hide the loss of its source.
+        let covered = served && (self.choice.is_waiting() || self.choice.hears_full_node());
         for (id, awake) in &self.awake {
             if let Some(Err(fault)) = &*awake.findings.borrow()
-                && (!served || matches!(fault, Fault::WrongChain { .. }))
+                && (!covered || matches!(fault, Fault::WrongChain { .. }))
             {
                 problems.push(format!("upstream {id} is not followed: {fault}"));
             }

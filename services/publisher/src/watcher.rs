@@ -96,7 +96,7 @@ impl Watcher {
         let mut header = Arc::new(header);
         let has_logs = self.has_logs(head).await?;
         let mut tags = TagPace::default();
-        self.refresh_tag(&mut tags, head).await?;
+        self.refresh_tag(&mut tags, head.number).await?;
 
         let idle = if self.fallback { IDLE_FALLBACK_POLL } else { IDLE_POLL };
         let mut pace = Pace::new(idle, Instant::now());
@@ -126,7 +126,14 @@ impl Watcher {
                 signal = signals.next().now_or_never().flatten();
             }
 
-            let (found, found_header) = self.latest().await?;
+            // An announced head has its tag fetched alongside, which saves a round trip.
+            let tagging = async {
+                match announced > head.number {
+                    true => self.refresh_tag(&mut tags, announced).await,
+                    false => Ok(()),
+                }
+            };
+            let ((found, found_header), ()) = tokio::try_join!(self.latest(), tagging)?;
             *failures = 0;
             if found == head {
                 continue;
@@ -138,7 +145,7 @@ impl Watcher {
             trusted &= prompted || !quiet;
             pace.moved(rise, Instant::now());
             (head, header) = (found, Arc::new(found_header));
-            self.refresh_tag(&mut tags, head).await?;
+            self.refresh_tag(&mut tags, head.number).await?;
         }
     }
 
@@ -167,8 +174,8 @@ impl Watcher {
         }
     }
 
-    async fn refresh_tag(&self, tags: &mut TagPace, head: BlockRef) -> Result<(), Fault> {
-        if !tags.is_due(head.number, Instant::now()) {
+    async fn refresh_tag(&self, tags: &mut TagPace, head: u64) -> Result<(), Fault> {
+        if !tags.is_due(head, Instant::now()) {
             return Ok(());
         }
         let asking = self.client.block(BlockQuery::Finalized);
@@ -180,7 +187,7 @@ impl Watcher {
                 answer => answer.ok().flatten(),
             },
         };
-        tags.answered(tag.map(|block| block.id()), head.number, Instant::now());
+        tags.answered(tag.map(|block| block.id()), head, Instant::now());
         Ok(())
     }
 }

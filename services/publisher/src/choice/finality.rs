@@ -18,9 +18,10 @@ impl ForkChoice {
         let below_tip = |depth| chain.tip().number.checked_sub(depth);
         let height = match depth {
             Some(depth) => below_tip(depth),
-            // On a chain that has the tag, the usual depth could run ahead of it.
+            // On a chain that has the tag, the usual depth could run ahead of it. Some chains leave
+            // it at genesis for good.
             None if self.sources.iter().any(|source| source.tag.is_some()) => {
-                self.tagged_height(chain, now).or_else(|| below_tip(MAX_WINDOW))
+                self.tagged_height(chain, now).filter(|&h| h > 0).or_else(|| below_tip(MAX_WINDOW))
             }
             None if self.is_waiting() => None,
             None => below_tip(depth_for(chain.root(), chain.tip())),

@@ -64,6 +64,11 @@ impl ForkChoice {
         self.is_waiting() || self.sources.iter().any(|source| self.can_serve(source, chain, now))
     }
 
+    /// Whether any upstream that answers is more than a query node.
+    pub(crate) fn hears_full_node(&self) -> bool {
+        self.sources.iter().any(|source| source.is_up() && source.has_logs)
+    }
+
     /// The upstreams that answer, as last seen.
     pub(crate) fn sightings(&self) -> impl Iterator<Item = (&str, Sighting)> {
         self.sources.iter().filter(|source| source.is_up()).filter_map(|source| {

@@ -91,6 +91,8 @@ impl ForkChoice {
                 let unplaced = source.position == Position::Unknown;
                 self.has_vote(source, now) && (unplaced || source.position.has_published(split))
             }
+            // A query node rests because it only echoes what was published.
+            Contact::Resting if !source.has_logs => false,
             // A short outage must not hand the chain to an upstream that never was on this branch.
             Contact::Down | Contact::Resting => {
                 !news && self.was_just_heard(source, now) && source.position.has_published(split)
