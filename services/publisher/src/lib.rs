@@ -17,6 +17,8 @@ mod resume;
 mod role;
 mod status;
 mod term;
+#[cfg(test)]
+mod tests;
 mod upstreams;
 mod watcher;
 
