@@ -1,0 +1,9 @@
+//! The commands that talk to a running process.
+
+mod admin;
+mod status;
+mod watch;
+
+pub(crate) use admin::AdminCommand;
+pub(crate) use status::Status;
+pub(crate) use watch::Watch;

@@ -1,0 +1,113 @@
+//! The command line: its commands, and errors that never repeat what may be a key.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use anyhow::Result;
+use clap::{
+    ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand,
+    error::{ContextKind, ContextValue},
+};
+
+use crate::{
+    client::{AdminCommand, Status, Watch},
+    settings::{Layered, Settings, extend_flags, gather, quotable},
+};
+
+const SOURCES: &str = "Each flag is also a variable: --data-dir is SAPWOOD_DATA_DIR. \
+    A flag beats a variable, which beats the --config file, where it is data_dir.";
+
+/// An Ethereum query cluster: a block-aware gateway and a stream of confirmed blocks.
+#[derive(Parser)]
+#[command(name = "sapwood", version, after_help = SOURCES)]
+pub(crate) enum Command {
+    /// Runs every role in one process; with no backend, on a demo chain
+    #[command(after_help = SOURCES)]
+    Up(Box<Settings>),
+    /// Runs a gateway, which answers clients
+    #[command(after_help = SOURCES)]
+    Gateway(Box<Settings>),
+    /// Runs a checker, which confirms the blocks that the backends hold
+    #[command(after_help = SOURCES)]
+    Checker(Box<Settings>),
+    /// Runs a publisher, which follows the upstreams' heads
+    #[command(after_help = SOURCES)]
+    Publisher(Box<Settings>),
+    /// Prints the stream of confirmed blocks
+    Watch(Watch),
+    /// Shows a running process's chains and backends
+    Status(Status),
+    /// Changes a running cluster
+    #[command(subcommand)]
+    Admin(AdminCommand),
+    /// Works with settings
+    #[command(subcommand)]
+    Config(ConfigCommand),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ConfigCommand {
+    /// Validates the settings and prints them, without contacting anything
+    #[command(after_help = SOURCES)]
+    Check {
+        /// The same as --config
+        #[arg(conflicts_with = "config")]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        settings: Box<Settings>,
+    },
+}
+
+impl Command {
+    /// The settings of a command that runs roles.
+    pub(crate) fn settings(&self) -> Option<&Settings> {
+        match self {
+            Self::Up(settings)
+            | Self::Gateway(settings)
+            | Self::Checker(settings)
+            | Self::Publisher(settings) => Some(settings),
+            Self::Watch(_) | Self::Status(_) | Self::Admin(_) | Self::Config(_) => None,
+        }
+    }
+}
+
+/// The command that this process was given. Exits after help, or a mistake in its flags.
+pub(crate) fn parse() -> Result<(Command, Layered)> {
+    let mut words: Vec<_> = std::env::args_os().map(with_two_dashes).collect();
+    let root = extend_flags(Command::command());
+    let typed = matches(&root, &words);
+    let (mut command, mut typed, mut depth) = (&root, &typed, 1);
+    while let Some((name, inner)) = typed.subcommand() {
+        command = command.find_subcommand(name).expect("clap matched this subcommand");
+        (typed, depth) = (inner, depth + 1);
+    }
+    let mut layered = gather(command, typed)?;
+    words.splice(depth..depth, layered.flags.drain(..).map(Into::into));
+    Ok((Command::from_arg_matches(&matches(&root, &words))?, layered))
+}
+
+/// Leafage's programs spell these flags with one dash.
+fn with_two_dashes(word: OsString) -> OsString {
+    match word.to_str() {
+        Some(text) if matches!(text.split('=').next(), Some("-config" | "-listen")) => {
+            format!("-{text}").into()
+        }
+        _ => word,
+    }
+}
+
+fn matches(root: &clap::Command, words: &[OsString]) -> ArgMatches {
+    root.clone().try_get_matches_from(words).unwrap_or_else(|mut error| {
+        let typed = match error.kind() {
+            clap::error::ErrorKind::UnknownArgument => ContextKind::InvalidArg,
+            clap::error::ErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
+            _ => ContextKind::InvalidValue,
+        };
+        if let Some(ContextValue::String(text)) = error.get(typed)
+            && quotable(text) != text
+        {
+            error.insert(typed, ContextValue::String(quotable(text).to_owned()));
+            error.remove(ContextKind::Suggested);
+        }
+        error.exit()
+    })
+}

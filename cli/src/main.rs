@@ -1,0 +1,67 @@
+//! The `sapwood` command: flags, config, and the wiring of the roles.
+
+mod admin;
+mod client;
+mod command;
+mod logging;
+mod output;
+mod run;
+mod settings;
+
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Result;
+use command::{Command, ConfigCommand};
+use logging::LogLevel;
+use run::Roles;
+use settings::Layered;
+use tokio::runtime::Builder;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// As clap exits after a mistake in the flags.
+const BAD_SETTINGS: u8 = 2;
+
+fn main() -> ExitCode {
+    let (error, code) = match command::parse().map(|(command, layered)| start(command, &layered)) {
+        Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Err(error)) if error.is::<output::Closed>() => return ExitCode::SUCCESS,
+        Ok(Err(error)) => (error, ExitCode::FAILURE),
+        Err(error) => (error, ExitCode::from(BAD_SETTINGS)),
+    };
+    // Nothing more can be done if standard error is closed too.
+    let _ = writeln!(std::io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
+    code
+}
+
+fn start(command: Command, layered: &Layered) -> Result<()> {
+    logging::start(command.settings().map_or(LogLevel::Warn, |settings| settings.log_level));
+    for warning in &layered.warnings {
+        tracing::warn!("{warning}");
+    }
+    sapwood_upstream::tls::install_provider();
+    let runtime = match command.settings().map(|settings| settings.threads) {
+        Some(None) => Builder::new_multi_thread().enable_all().build(),
+        Some(Some(n)) => Builder::new_multi_thread().worker_threads(n.into()).enable_all().build(),
+        None => Builder::new_current_thread().enable_all().build(),
+    }?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Up(settings) => run::run(Roles::All, *settings).await,
+            Command::Gateway(settings) => run::run(Roles::Gateway, *settings).await,
+            Command::Checker(settings) => run::run(Roles::Checker, *settings).await,
+            Command::Publisher(settings) => run::run(Roles::Publisher, *settings).await,
+            Command::Watch(watch) => watch.run().await,
+            Command::Status(status) => status.run().await,
+            Command::Admin(admin) => admin.run().await,
+            Command::Config(ConfigCommand::Check { settings, .. }) => {
+                run::check(&settings)?;
+                settings.print(&layered.origins)
+            }
+        }
+    });
+    // A call to a server that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,196 @@
+//! The roles in this process, for each of its chains.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+use sapwood_chain::ChainKey;
+use sapwood_checker::{Checker, Checkers};
+use sapwood_gateway::{Gateway, Transport};
+use sapwood_mesh::Seams;
+use sapwood_publisher::Publisher;
+use sapwood_sdk::v1::ChainStatus;
+use sapwood_upstream::Member;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tower::{BoxError, ServiceExt};
+
+use super::{
+    Roles, peers,
+    ports::{Ports, host_name},
+};
+use crate::settings::Settings;
+
+pub(crate) struct Process {
+    pub(crate) settings: Settings,
+    pub(crate) seams: Seams,
+    pub(crate) metrics: Registry,
+    pub(super) roles: Roles,
+    pub(super) gateway: Option<Gateway>,
+    pub(super) checkers: Checkers,
+    id: String,
+    /// Where gateways reach this process's checkers.
+    address: String,
+    checker_metrics: Option<sapwood_checker::Metrics>,
+    publisher_metrics: Option<sapwood_publisher::Metrics>,
+    chains: Mutex<BTreeMap<ChainKey, Chain>>,
+    /// Those of no chain, by what they are about.
+    problems: Mutex<BTreeMap<String, String>>,
+    stop: CancellationToken,
+}
+
+#[derive(Clone)]
+struct Chain {
+    members: watch::Sender<Vec<Member>>,
+    checker: Option<Checker>,
+    publisher: Option<Publisher>,
+}
+
+impl Process {
+    pub(super) fn new(
+        roles: Roles,
+        settings: Settings,
+        seams: Seams,
+        ports: &Ports,
+        stop: CancellationToken,
+    ) -> Result<Self> {
+        let default_id = || format!("{}-{}", host_name(), ports.admin.address.port());
+        let id = settings.id.clone().unwrap_or_else(default_id);
+        let feed = ports.client.as_ref().filter(|_| roles != Roles::All).unwrap_or(&ports.admin);
+        let address = feed.advertised(settings.ports.advertise.as_ref());
+        let (clustered, checks) = (!settings.seams.etcd.is_empty(), roles.include(Roles::Checker));
+        let exposed = !feed.address.ip().is_loopback() && settings.ports.cluster_token.is_none();
+        if checks && clustered && exposed {
+            tracing::warn!(
+                "anyone who reaches {address} can attach as a gateway; set --cluster-token"
+            );
+        }
+
+        let (mut metrics, checkers) = (Registry::default(), Checkers::default());
+        let mut gateway = None;
+        if roles.include(Roles::Gateway) {
+            let direct = Transport::new(checkers.service().map_err(BoxError::from));
+            let own = checks.then(|| (address.clone(), direct));
+            let dialer = peers::dialer(peers::access(&settings.ports)?, own);
+            let config = settings.gateway_config(id.clone());
+            let gateway = gateway.insert(Gateway::new(config, &mut metrics, dialer, stop.clone()));
+            if roles == Roles::Gateway && clustered && settings.backends.chain_id.is_empty() {
+                gateway.discover(seams.registry()?);
+            }
+        }
+        let checker_metrics = checks.then(|| sapwood_checker::Metrics::register(&mut metrics));
+        let publisher_metrics = (roles.include(Roles::Publisher))
+            .then(|| sapwood_publisher::Metrics::register(&mut metrics));
+        Ok(Self {
+            settings,
+            seams,
+            metrics,
+            roles,
+            gateway,
+            checkers,
+            id,
+            address,
+            checker_metrics,
+            publisher_metrics,
+            chains: Mutex::default(),
+            problems: Mutex::default(),
+            stop,
+        })
+    }
+
+    /// Adds backends to a chain, which starts if it is new. It may wait for the disk.
+    pub(super) fn add(&self, id: u64, members: Vec<Member>) -> Result<()> {
+        let key = self.settings.backends.key(id);
+        if let Some(chain) = self.chain(&key) {
+            chain.members.send_modify(|known| known.extend(members));
+            return Ok(());
+        }
+        let stop = self.stop.child_token();
+        let undo = stop.clone().drop_guard();
+        let chain = self.start(&key, members, &stop);
+        let chain = chain.with_context(|| format!("cannot start chain {key}"))?;
+        undo.disarm();
+        self.chains.lock().insert(key, chain);
+        Ok(())
+    }
+
+    fn start(
+        &self,
+        key: &ChainKey,
+        members: Vec<Member>,
+        stop: &CancellationToken,
+    ) -> Result<Chain> {
+        let mut chain =
+            Chain { members: watch::Sender::new(members), checker: None, publisher: None };
+        if let Some(metrics) = &self.checker_metrics {
+            let config = self.settings.checker_config(self.id.clone(), self.address.clone());
+            let (mesh, members) = (self.seams.mesh(key)?, chain.members.subscribe());
+            let checker = Checker::start(config, mesh, members, metrics, stop.clone())?;
+            self.checkers.add(checker.clone());
+            chain.checker = Some(checker);
+        }
+        if let Some(metrics) = &self.publisher_metrics {
+            let config = self.settings.publisher_config(self.id.clone());
+            let (mesh, members) = (self.seams.mesh(key)?, chain.members.subscribe());
+            chain.publisher = Some(Publisher::start(config, mesh, members, metrics, stop.clone())?);
+        }
+        if let Some(gateway) = &self.gateway {
+            gateway.add_chain(self.seams.directory(key)?, chain.members.subscribe());
+        }
+        Ok(chain)
+    }
+
+    fn chain(&self, key: &ChainKey) -> Option<Chain> {
+        self.chains.lock().get(key).cloned()
+    }
+
+    /// Its chains, configured or discovered, in order.
+    pub(crate) fn chains(&self) -> Vec<ChainKey> {
+        let mut keys: BTreeSet<_> = self.gateway.iter().flat_map(Gateway::chains).collect();
+        keys.extend(self.chains.lock().keys().cloned());
+        keys.into_iter().collect()
+    }
+
+    /// What every role knows of one chain.
+    pub(crate) fn status(&self, key: &ChainKey) -> ChainStatus {
+        let mut status = ChainStatus { chain: key.to_string(), ..ChainStatus::default() };
+        if let Some(gateway) = &self.gateway {
+            gateway.report(key, &mut status);
+        }
+        if let Some(chain) = self.chain(key) {
+            chain.checker.inspect(|checker| checker.report(&mut status));
+            chain.publisher.inspect(|publisher| publisher.report(&mut status));
+        }
+        status
+    }
+
+    pub(crate) fn statuses(&self) -> Vec<ChainStatus> {
+        self.chains().iter().map(|key| self.status(key)).collect()
+    }
+
+    pub(crate) fn problems(&self) -> Vec<String> {
+        self.problems.lock().values().cloned().collect()
+    }
+
+    /// Replaces the problem about `subject`, and says whether that changed it.
+    pub(super) fn set_problem(&self, subject: &str, problem: Option<String>) -> bool {
+        let mut problems = self.problems.lock();
+        let before = problems.remove(subject);
+        problems.extend(problem.clone().map(|problem| (subject.to_owned(), problem)));
+        before != problem
+    }
+
+    /// Resolves once every role has stopped and given up its leadership.
+    pub(super) async fn stopped(&self) {
+        let chains: Vec<_> = self.chains.lock().values().cloned().collect();
+        for chain in chains {
+            if let Some(checker) = chain.checker {
+                checker.stopped().await;
+            }
+            if let Some(publisher) = chain.publisher {
+                publisher.stopped().await;
+            }
+        }
+    }
+}
