@@ -1,4 +1,4 @@
-//! The errors that the gateway makes itself, and their JSON-RPC codes.
+//! The errors that the gateway makes itself, and their JSON-RPC and gRPC codes.
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -7,6 +7,7 @@ use http::StatusCode;
 use sapwood_chain::ChainKeyError;
 use sapwood_upstream::TransportError;
 use serde_json::json;
+use tonic::{Code, Status};
 
 use crate::rpc::Data;
 
@@ -104,5 +105,29 @@ impl Error {
             object["data"] = json!({ "transactionHash": hash });
         }
         object.to_string()
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let code = match &error {
+            Error::Chain(ChainKeyError::Unknown(_))
+            | Error::UnknownBlock(_)
+            | Error::NotOnChain
+            | Error::NotCanonical => Code::NotFound,
+            // A gateway that has only just started.
+            Error::Chain(ChainKeyError::Ambiguous(0)) => Code::Unavailable,
+            Error::Chain(_) => Code::InvalidArgument,
+            Error::Denied(_) => Code::PermissionDenied,
+            Error::Unsupported { .. } => Code::Unimplemented,
+            Error::Halted(_) => Code::FailedPrecondition,
+            Error::NotKept { .. } => Code::OutOfRange,
+            other => match other.code() {
+                -32700 | -32600 | -32602 => Code::InvalidArgument,
+                -32005 => Code::ResourceExhausted,
+                _ => Code::Unavailable,
+            },
+        };
+        Self::new(code, error.to_string())
     }
 }

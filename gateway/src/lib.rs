@@ -11,11 +11,13 @@ mod exchange;
 mod front;
 mod head;
 mod metrics;
+mod query;
 mod report;
 mod rpc;
 mod serve;
 mod stack;
 mod state;
+mod stream;
 mod supervise;
 
 use std::{convert::Infallible, sync::Arc};

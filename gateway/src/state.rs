@@ -28,6 +28,7 @@ use crate::{
     },
     metrics::{ChainMetrics, Metrics},
     stack::{Locations, Replies, Transactions},
+    stream::History,
 };
 
 /// How long a backend that throttles without saying for how long is left alone.
@@ -64,6 +65,7 @@ pub(crate) struct ChainState {
     pub(crate) replies: Replies,
     pub(crate) locations: Locations,
     pub(crate) transactions: Transactions,
+    pub(crate) history: History,
     pub(crate) metrics: ChainMetrics,
 }
 
@@ -102,6 +104,7 @@ impl ChainState {
             replies: Replies::new(config.cache_bytes),
             locations: Locations::default(),
             transactions: Transactions::new(config.cache_bytes / 8),
+            history: History::new(config.cache_bytes / 2),
             metrics,
             config,
         }

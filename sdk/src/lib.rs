@@ -12,6 +12,7 @@
 
 mod error;
 mod follower;
+mod query;
 mod remote;
 mod subscription;
 

@@ -8,7 +8,7 @@ use sapwood_sdk::v1::{
 use tokio::time::timeout;
 use tonic::{Request, Response, Status};
 
-use crate::{chains::Chains, head::feed::Channel};
+use crate::{chains::Chains, error::Error, head::feed::Channel};
 
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 
@@ -17,7 +17,7 @@ pub(super) struct CheckerRelay(pub(super) Arc<Chains>);
 impl CheckerRelay {
     /// A client for the chain's checker. It spells out the chain, which the checker may share.
     fn checker(&self, chain: &mut String) -> Result<CheckerServiceClient<Channel>, Status> {
-        let state = self.0.select(chain).map_err(|e| Status::invalid_argument(e.to_string()))?;
+        let state = self.0.select(chain).map_err(Error::from)?;
         *chain = state.key.to_string();
         let transport = state.checker.load_full();
         let transport = transport.ok_or_else(|| Status::unavailable("no checker is attached"))?;
