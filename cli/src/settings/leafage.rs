@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 
 use super::layers::{Given, Layer};
 
-/// Its key, whether that holds a list, and our setting. `chain_id`, `listen`, `ready_ratio` and
-/// `check_interval_ms` need no translation.
+/// Its key, whether that holds a list, and our setting. `chain_id`, `listen`, `ready_ratio`,
+/// `check_interval_ms` and the `fork_scan_*` pair need no translation.
 const RENAMED: [(&str, bool, &str); 10] = [
     ("consistency_db_path", false, "data_dir"),
     ("etcd_endpoints", true, "etcd"),
@@ -24,13 +24,11 @@ const VERSION: &str = "version";
 const VERSION_TOPIC: &str = "outer_version_new_block_topic";
 
 /// Keys for what Sapwood does by other means.
-const UNUSED: [&str; 10] = [
+const UNUSED: [&str; 8] = [
     "check_num",
     "commit_interval",
     "etcd_lock_ttl",
     "etcd_write_timeout_ms",
-    "fork_scan_interval_sec",
-    "fork_scan_lookback",
     "inner_new_block_group_id",
     "msg_wait_timeout",
     "rpc_node_timeout_ms",

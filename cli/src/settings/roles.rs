@@ -102,6 +102,14 @@ pub(super) struct Pipeline {
     #[arg(long, value_name = "MS", value_parser = millis)]
     #[arg(default_value_t = ms(CheckerConfig::default().ack_timeout))]
     ack_timeout_ms: u64,
+    /// The time between two repairs of executed blocks' fork marks; 0 turns them off
+    #[arg(long, value_name = "SECONDS", value_parser = millis)]
+    #[arg(default_value_t = CheckerConfig::default().fork_scan_interval.as_secs())]
+    fork_scan_interval_sec: u64,
+    /// The heights that a repair covers
+    #[arg(long, value_name = "BLOCKS", value_parser = number)]
+    #[arg(default_value_t = CheckerConfig::default().fork_scan_lookback)]
+    fork_scan_lookback: u64,
 }
 
 fn ms(time: Duration) -> u64 {
@@ -166,6 +174,10 @@ impl Settings {
             check_interval: Duration::from_millis(given.check_interval_ms),
             check_timeout: Duration::from_millis(given.check_timeout_ms),
             ack_timeout: Duration::from_millis(given.ack_timeout_ms),
+            finality_depth: given.finality_depth,
+            register_backends: !self.seams.etcd.is_empty(),
+            fork_scan_interval: Duration::from_secs(given.fork_scan_interval_sec),
+            fork_scan_lookback: given.fork_scan_lookback,
             ..CheckerConfig::default()
         }
     }

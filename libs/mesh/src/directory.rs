@@ -6,8 +6,8 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use sapwood_chain::{ChainKey, Violation};
-use sapwood_sdk::v1::{CheckerRecord, HaltRecord, HeadRecord, NodeRecord, Pool};
+use sapwood_chain::{ChainKey, Report, Violation};
+use sapwood_sdk::v1::{ChainStatus, CheckerRecord, HaltRecord, HeadRecord, Health, NodeRecord, Pool};
 use tokio::sync::watch;
 
 use crate::{Change, Condition, Entries, Entry, Registry, Result, codec, keys};
@@ -93,6 +93,30 @@ impl ChainRecords {
             .map_or_else(|_| "finality violated".to_owned(), |violation| violation.to_string());
         Some(format!("the chain is halted: {cause}; `sapwood admin recover` lifts the halt"))
     }
+
+    /// Adds a halt, or the loss of the registry, to a running role's status.
+    pub fn report(&self, status: &mut ChainStatus) {
+        status.worsen(Health::Ok);
+        if let Some(reason) = self.halt_reason() {
+            status.problem(Health::Halted, reason);
+            status.halt.clone_from(&self.halt);
+        }
+        if !self.connected {
+            status.problem(Health::Degraded, "the registry cannot be reached");
+        }
+    }
+
+    /// Waits until the chain is known not to be halted, and returns its epoch.
+    pub async fn running(records: &mut watch::Receiver<Arc<Self>>) -> Option<u64> {
+        let running = records.wait_for(|records| records.connected && records.halt.is_none());
+        running.await.ok().map(|records| records.epoch)
+    }
+
+    /// Resolves once `epoch` has ended in a halt or a recovery.
+    pub async fn ended(records: &mut watch::Receiver<Arc<Self>>, epoch: u64) {
+        let over = |now: &Arc<Self>| now.connected && (now.halt.is_some() || now.epoch != epoch);
+        let _ = records.wait_for(over).await;
+    }
 }
 
 impl Directory {
@@ -130,9 +154,13 @@ impl Directory {
             role: role.to_owned(),
             time: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
         };
-        let conditions = vec![Condition::Absent(self.key(keys::HALT)), self.epoch_is(epoch)];
         let put = Change::Put(self.key(keys::HALT), codec::encode(&record)?, None);
-        self.registry.transact(conditions, vec![put]).await.map(drop)
+        self.registry.transact(self.running_in(epoch), vec![put]).await.map(drop)
+    }
+
+    /// Conditions that hold until the chain halts or leaves `epoch`.
+    pub fn running_in(&self, epoch: u64) -> Vec<Condition> {
+        vec![Condition::Absent(self.key(keys::HALT)), self.epoch_is(epoch)]
     }
 
     /// Lifts the halt and starts a new epoch. Returns the halt, or `None` when there was none.

@@ -2,9 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sapwood_chain::Report;
 use sapwood_mesh::{ChainRecords, Election, Error, Leadership, Mesh};
-use sapwood_sdk::v1::{ChainStatus, Health};
+use sapwood_sdk::v1::ChainStatus;
 use sapwood_upstream::Members;
 use tokio::{
     sync::watch,
@@ -65,14 +64,7 @@ impl Publisher {
     /// Adds what this publisher knows.
     pub fn report(&self, status: &mut ChainStatus) {
         self.context.status.report(&self.context.config.id, status);
-        let records = self.context.records.borrow();
-        if let Some(reason) = records.halt_reason() {
-            status.problem(Health::Halted, reason);
-            status.halt.clone_from(&records.halt);
-        }
-        if !records.connected {
-            status.problem(Health::Degraded, "the registry cannot be reached");
-        }
+        self.context.records.borrow().report(status);
     }
 
     /// Resolves once it has stopped and given up the leadership.
@@ -100,15 +92,10 @@ async fn run(context: Arc<Context>, election: Election, stop: CancellationToken)
 /// Starts over from the log's tail after each failure, halt and recovery.
 async fn lead(context: &Arc<Context>, leadership: &Leadership) {
     let mut records = context.records.clone();
-    loop {
-        let running = records.wait_for(|records| records.connected && records.halt.is_none());
-        let Ok(epoch) = running.await.map(|records| records.epoch) else { return };
-        let over = |records: &Arc<ChainRecords>| {
-            records.connected && (records.halt.is_some() || records.epoch != epoch)
-        };
+    while let Some(epoch) = ChainRecords::running(&mut records).await {
         let outcome = tokio::select! {
             biased;
-            _ = records.wait_for(over) => Ok(()),
+            () = ChainRecords::ended(&mut records, epoch) => Ok(()),
             outcome = term::run(context, leadership, epoch) => outcome,
         };
         context.status.set_problems(Part::Upstreams, None);

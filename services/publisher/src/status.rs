@@ -75,7 +75,6 @@ impl Status {
         let leading = self.leading.lock();
         let standby = leading.is_none();
         status.roles.push(RoleStatus { role: crate::role::NAME.into(), id: id.into(), standby });
-        status.worsen(Health::Ok);
         let Some(leading) = &*leading else { return };
         if let Some(published) = leading.published {
             status.published = Some(published.into());

@@ -37,11 +37,7 @@ struct Term<'a> {
 /// Returns `Ok` once it has halted the chain. After an error the log's end is unknown.
 pub(crate) async fn run(context: &Arc<Context>, leadership: &Leadership, epoch: u64) -> Result<()> {
     let mesh = &context.mesh;
-    // Taking the writer fences whoever has it, so a leader that was paused must ask first.
-    if !mesh.directory.registry.transact(vec![leadership.condition()], Vec::new()).await? {
-        return Err(fenced(context));
-    }
-    let writer = mesh.published.writer().await?;
+    let writer = leadership.writer(&*mesh.published).await?;
     let confirmed = context.records.borrow().head.clone();
     let resumed = resume(mesh, epoch, confirmed).await?;
     if let Some(&(_, logged)) = resumed.as_ref().filter(|(_, logged)| *logged > epoch) {
@@ -64,10 +60,6 @@ pub(crate) async fn run(context: &Arc<Context>, leadership: &Leadership, epoch: 
     let violation = term.follow(ledger).await?;
     tracing::error!("halting the chain: {violation}");
     mesh.directory.halt(violation, NAME, epoch).await
-}
-
-fn fenced(context: &Context) -> Error {
-    Error::Fenced { log: context.mesh.published.name().to_owned() }
 }
 
 impl Term<'_> {
@@ -153,7 +145,7 @@ impl Term<'_> {
     ) -> Result<()> {
         let status = &self.context.status;
         if self.leadership.is_lost() {
-            return Err(fenced(self.context));
+            return Err(Error::Fenced { log: self.context.mesh.published.name().to_owned() });
         }
         self.writer.append(vec![codec::encode(record)?]).await?;
 

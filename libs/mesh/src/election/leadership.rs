@@ -6,13 +6,14 @@ use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::rules::Seat;
-use crate::{Condition, Entries, Lease, Registry, registration::RETRY};
+use crate::{Condition, Entries, Error, Lease, Log, LogWriter, Registry, Result, registration::RETRY};
 
 /// Holds the leader key. Dropping it gives the key up.
 ///
 /// A paused process learns late that it has lost the key, so a leader fences what it writes: the
-/// registry with [`Leadership::condition`], and a log by taking its writer.
+/// registry with [`Leadership::condition`], and a log with [`Leadership::writer`].
 pub struct Leadership {
+    registry: Arc<dyn Registry>,
     lease: Arc<dyn Lease>,
     condition: Condition,
     lost: CancellationToken,
@@ -31,15 +32,16 @@ impl Leadership {
         let lost = CancellationToken::new();
         let held = [Some(condition.clone()), seat.requires].into_iter().flatten().collect();
         let (guarded, ending) = (lease.clone(), lost.clone().drop_guard());
+        let watched = registry.clone();
         let guard = tokio::spawn(async move {
             tokio::select! {
                 () = guarded.lost() => {}
-                () = deposed(&*registry, entries, held) => {}
+                () = deposed(&*watched, entries, held) => {}
             }
             drop(ending);
             guarded.revoke().await;
         });
-        Self { lease, condition, lost, _guard: AbortOnDropHandle::new(guard) }
+        Self { registry, lease, condition, lost, _guard: AbortOnDropHandle::new(guard) }
     }
 
     /// Resolves once another may lead: the lease may have run out, or the key was changed.
@@ -55,6 +57,14 @@ impl Leadership {
     /// Holds during this term only. Add it to every transaction that only the leader may make.
     pub fn condition(&self) -> Condition {
         self.condition.clone()
+    }
+
+    /// Takes a log's writer. That fences whoever has it, so a leader that was paused asks first.
+    pub async fn writer(&self, log: &dyn Log) -> Result<Box<dyn LogWriter>> {
+        match self.registry.transact(vec![self.condition()], Vec::new()).await? {
+            true => log.writer().await,
+            false => Err(Error::Fenced { log: log.name().to_owned() }),
+        }
     }
 
     /// Gives the key up, and waits for that, so that a standby takes over at once.

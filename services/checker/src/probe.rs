@@ -1,0 +1,83 @@
+//! Finds how much of the published chain one backend holds.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::stream::BoxStream;
+use sapwood_chain::{BlockId, BlockRef, Chain};
+use sapwood_sdk::v1::NodeStatus;
+use sapwood_upstream::{BlockQuery, Client, QueryError};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use crate::{Config, ledger::Target, quorum::Sighting};
+
+/// The longest pause before asking again a backend that lacks the head.
+const SLOWEST: Duration = Duration::from_millis(250);
+/// The pause before asking one that has it.
+const IDLE: Duration = Duration::from_secs(5);
+
+pub(crate) type Targets = watch::Receiver<Option<Arc<Target>>>;
+
+/// A Sapwood node pushes its head. Any other backend is asked whenever the target moves, and again
+/// until it gets there.
+pub(crate) fn sightings(
+    client: Client,
+    chain_id: u64,
+    mut targets: Targets,
+    config: &Config,
+) -> BoxStream<'static, Sighting> {
+    let (interval, limit) = (config.check_interval, config.check_timeout);
+    Box::pin(async_stream::stream! {
+        let (mut pushed, mut verified) = (client.node_status(), false);
+        let mut moved = Instant::now();
+        while let Ok(Some(target)) = targets.wait_for(Option::is_some).await.map(|t| t.clone()) {
+            let (status, asked) = (pushed.borrow_and_update().clone(), Instant::now());
+            let pushes = status.is_some();
+            let asking = async {
+                if !verified && client.chain_id().await.ok()? != chain_id {
+                    return None;
+                }
+                ask(&client, status, &target.chain).await.ok()
+            };
+            let answer = timeout(limit, asking).await.ok().flatten();
+            // What answers next at this address may be another node.
+            verified = answer.is_some();
+            yield answer.unwrap_or(Sighting::Silent(asked));
+
+            let there = answer == Some(Sighting::Holds(target.chain.tip().id()));
+            let pause = match there || pushes && verified {
+                true => IDLE,
+                false => (moved.elapsed() / 8).min(SLOWEST).max(interval),
+            };
+            tokio::select! {
+                Ok(()) = targets.changed() => moved = Instant::now(),
+                Ok(()) = pushed.changed() => {}
+                () = sleep(pause) => {}
+            }
+        }
+    })
+}
+
+async fn ask(
+    client: &Client,
+    pushed: Option<NodeStatus>,
+    chain: &Chain,
+) -> Result<Sighting, QueryError> {
+    let head = match pushed {
+        Some(status) => status.head.filter(|_| status.serving).and_then(|head| {
+            BlockRef::try_from(&head).ok()
+        }),
+        None => client.block(BlockQuery::Latest).await?,
+    };
+    let Some(head) = head else { return Ok(Sighting::NotServing) };
+    let tip = chain.tip().number;
+    let held: Option<BlockId> = match head.number.saturating_sub(tip) {
+        0 if chain.contains(head.id()) => Some(head.id()),
+        0 | 1 => head.parent(),
+        _ => client.block(BlockQuery::Number(tip)).await?.map(|block| block.id()),
+    };
+    // Its head says more than an ancestor that the chain lacks, once the chain has moved on.
+    Ok(Sighting::Holds(held.filter(|block| chain.contains(*block)).unwrap_or(head.id())))
+}

@@ -1,0 +1,1 @@
+//! The decisions, against simulated backends and logs.
