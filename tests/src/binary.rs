@@ -75,6 +75,18 @@ impl Launch {
         self.flag("--config", "sapwood.yaml")
     }
 
+    /// The address that its admin port will have.
+    pub fn admin_addr(&self) -> SocketAddr {
+        self.0.admin.addr()
+    }
+
+    /// Starts it on a copy of this data folder.
+    pub fn data_from(self, dir: &Path) -> Self {
+        let copy = Command::new("cp").arg("-R").arg(dir).arg(self.0.data_dir()).status();
+        assert!(copy.expect("cp").success());
+        self
+    }
+
     /// Starts it, and waits until it is alive.
     pub async fn spawn(mut self) -> Sapwood {
         self.0.restart().await;

@@ -6,6 +6,7 @@
 
 mod binary;
 mod certs;
+mod churn;
 mod client;
 mod link;
 mod listener;
@@ -19,6 +20,7 @@ mod wait;
 
 pub use binary::{Launch, Sapwood, sapwood_binary};
 pub use certs::Certs;
+pub use churn::Churn;
 pub use client::{HttpReply, Rpc, http, quantity};
 pub use link::Link;
 pub use port::Port;

@@ -1,6 +1,6 @@
 //! Confirmed blocks by hash and by number: the confirmed log, folded.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use sapwood_chain::{B256, BlockId, BlockRef, Chain, ChainKey, parse_hash};
 use sapwood_mesh::{
@@ -13,6 +13,7 @@ use sapwood_mesh::{
 };
 use sapwood_sdk::v1::ConfirmedRecord;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
 const FORMAT: u32 = 1;
 const POSITION: &str = "position";
@@ -28,6 +29,8 @@ pub(crate) struct Blocks {
     canonical: Table<Height, Bytes>,
     meta: Table<Str, Bytes>,
     retain: u64,
+    /// Held through each fold, so that one whose caller has gone cannot land after the next.
+    turn: Arc<Mutex<()>>,
 }
 
 /// How far the log has been folded.
@@ -71,6 +74,7 @@ impl Blocks {
             meta: store.table("meta")?,
             store,
             retain,
+            turn: Arc::default(),
         })
     }
 
@@ -81,8 +85,8 @@ impl Blocks {
     /// Folds records in, in one transaction. Repeated records do no harm. `after_gap` says that some
     /// before them were missed, so that only final blocks are still known to be canonical.
     pub(crate) async fn apply(&self, records: Vec<ConfirmedRecord>, after_gap: bool) -> Result<()> {
-        let blocks = self.clone();
-        self.store.write(move |txn| blocks.fold(txn, &records, after_gap)).await
+        let (blocks, turn) = (self.clone(), self.turn.clone().lock_owned().await);
+        self.store.write(move |txn| blocks.fold(txn, &records, after_gap).map(|()| drop(turn))).await
     }
 
     pub(crate) async fn set_validation_hash(&self, block: BlockId, hash: u64) -> Result<()> {

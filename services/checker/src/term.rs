@@ -190,7 +190,7 @@ impl Term<'_> {
         Some(())
     }
 
-    async fn find(&self, id: BlockId) -> Option<BlockRef> {
+    async fn find(&mut self, id: BlockId) -> Option<BlockRef> {
         let stored = self.context.mesh.objects.header(id.hash).await.ok().flatten();
         let mut found = stored.and_then(|header| BlockRef::try_from(&header).ok());
         let mut backends: Vec<_> = self.backends.values().collect();

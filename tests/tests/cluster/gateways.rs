@@ -1,0 +1,62 @@
+//! Guarantee 3 across gateways, and discovery.
+
+use std::time::Duration;
+
+use sapwood_sdk::v1::Health;
+use sapwood_tests::{
+    Anvil, Emitter, Etcd, Link, Rpc, Sapwood, ScriptedChain, eventually, eventually_eq, quantity,
+};
+use serde_json::json;
+
+#[tokio::test]
+async fn read_your_writes_from_one_gateway_to_another_whose_links_are_slow() {
+    let (etcd, anvil) = tokio::join!(Etcd::start(), Anvil::start());
+    let emitter = Emitter::deploy(&anvil).await;
+    // The near gateway shares the checker's process, so only the far one dials what is advertised.
+    let up = Sapwood::up().flag("--etcd", etcd.url()).flag("--upstream", anvil.url());
+    let feed = Link::to(up.admin_addr()).await;
+    let near = up.flag("--advertise", feed.url()).start().await;
+    let registry = Link::to(etcd.addr()).await;
+    let far = Sapwood::role("gateway").flag("--etcd", registry.url()).start().await;
+    feed.delay(Duration::from_millis(150));
+    registry.delay(Duration::from_millis(300));
+    eventually_eq("the far gateway", Health::Ok, async || far.status().await.health()).await;
+
+    for value in 1..=6 {
+        let raw = anvil.sign(emitter.write(value)).await;
+        let hash = near.rpc().call("eth_sendRawTransaction", json!([raw])).await;
+        anvil.mine(1).await;
+        let receipt = eventually("a receipt", async || {
+            let receipt = near.rpc().call("eth_getTransactionReceipt", json!([hash])).await;
+            Some(receipt).filter(|receipt| !receipt.is_null())
+        });
+        let expected = Emitter::reading(value, quantity(&receipt.await["blockNumber"]));
+        assert_eq!(far.rpc().call("eth_call", json!([emitter.read()])).await, expected);
+    }
+
+    feed.blackhole();
+    let head = anvil.mine(1).await;
+    near.rpc().reaches(head).await;
+    far.rpc().reaches(head).await;
+    assert_eq!(far.status().await.health(), Health::Degraded);
+}
+
+#[tokio::test]
+async fn chains_are_found_through_a_lost_connection_and_a_compaction() {
+    let etcd = Etcd::start().await;
+    let registry = Link::to(etcd.addr()).await;
+    let gateway = Sapwood::role("gateway").flag("--etcd", registry.url()).spawn().await;
+    let mut nodes = Vec::new();
+    for id in [1, 2] {
+        let node = ScriptedChain::new(id, 10).node().await;
+        let record = json!({ "stateType": 1, "address": "127.0.0.1", "port": node.addr().port(), "nodeType": 2 });
+        etcd.put(&format!("{id}/nodes/n"), &record.to_string()).await;
+        etcd.put(&format!("{id}/lastBlockNumber"), r#"{"latestBlockNumber":"0xa"}"#).await;
+        etcd.compact().await;
+        registry.heal().await;
+        Rpc::new(format!("{}/{id}", gateway.url())).reaches(node.head()).await;
+        registry.cut().await;
+        nodes.push(node);
+    }
+    assert_eq!(gateway.chains().await.len(), 2);
+}

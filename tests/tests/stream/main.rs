@@ -1,0 +1,5 @@
+//! `SubscribeBlocks`, `QueryService` and `sapwood watch`, through the real binary.
+
+mod queries;
+mod subscribing;
+mod watch;
