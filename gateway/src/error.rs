@@ -71,6 +71,8 @@ impl Error {
     pub(crate) fn code(&self) -> i64 {
         match self {
             Self::Parse(_) => -32700,
+            // A gateway whose backends have not answered yet.
+            Self::Chain(ChainKeyError::Ambiguous(0)) => -32002,
             Self::InvalidRequest(_) | Self::BodyTooLarge(_) | Self::Chain(_) => -32600,
             Self::Denied(_) | Self::Unsupported { .. } => -32601,
             Self::InvalidParams(_) => -32602,
@@ -92,6 +94,7 @@ impl Error {
     pub(crate) fn status(&self) -> StatusCode {
         match self {
             Self::BodyTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Chain(ChainKeyError::Ambiguous(0)) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Chain(_) => StatusCode::NOT_FOUND,
             Self::Overloaded => StatusCode::TOO_MANY_REQUESTS,
             _ => StatusCode::OK,

@@ -57,7 +57,8 @@ impl<'a> Churn<'a> {
                 }
                 Ok(_) => {}
                 Err(_) => {
-                    eventually("a resume", async || subscriber.resume(urls.next()?).await.ok()).await;
+                    eventually("a resume", async || subscriber.resume(urls.next()?).await.ok())
+                        .await;
                 }
             }
         }

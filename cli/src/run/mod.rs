@@ -93,7 +93,9 @@ pub(crate) async fn run(roles: Roles, settings: Settings) -> Result<()> {
     stop.cancel();
     let stopped = async { tokio::join!(servers.wait(), process.stopped()) };
     tokio::select! {
-        Err(_) = timeout(STOP_LIMIT, stopped) => tracing::warn!("stopped before all work ended"),
+        ended = timeout(STOP_LIMIT, stopped) => if ended.is_err() {
+            tracing::warn!("stopped before all work ended");
+        },
         () = signalled() => {}
     }
     outcome

@@ -7,7 +7,9 @@ use std::{
 };
 
 use sapwood_chain::{ChainKey, Report, Violation};
-use sapwood_sdk::v1::{ChainStatus, CheckerRecord, HaltRecord, HeadRecord, Health, NodeRecord, Pool};
+use sapwood_sdk::v1::{
+    ChainStatus, CheckerRecord, HaltRecord, HeadRecord, Health, NodeRecord, Pool,
+};
 use tokio::sync::watch;
 
 use crate::{Change, Condition, Entries, Entry, Registry, Result, codec, keys};

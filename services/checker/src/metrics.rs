@@ -65,13 +65,21 @@ impl Metrics {
             number: add(to, "pipeline_block_num", "Height of the confirmed head"),
             time: add(to, "pipeline_block_time", "Timestamp of the confirmed head"),
             scan_rewrites: add(to, "pipeline_fork_scan_rewrites", "Fork marks that scans repaired"),
-            scan_skipped: add(to, "pipeline_fork_scan_skipped", "Heights that scans found unstored"),
+            scan_skipped: add(
+                to,
+                "pipeline_fork_scan_skipped",
+                "Heights that scans found unstored",
+            ),
             scan_errors: add(to, "pipeline_fork_scan_errors", "Scans that failed"),
             mark_failures: add(to, "pipeline_drop_block_rewrite_failures", "Marks left to a scan"),
             leading: add(to, "sapwood_checker_leading", "1 while this checker leads"),
             gateways: add(to, "sapwood_checker_gateways", "Gateways told of the last block"),
             blocks: add(to, "sapwood_checker_blocks", "Blocks confirmed"),
-            dropped: add(to, "sapwood_checker_dropped_blocks", "Confirmed blocks dropped by reorgs"),
+            dropped: add(
+                to,
+                "sapwood_checker_dropped_blocks",
+                "Confirmed blocks dropped by reorgs",
+            ),
             failures: add(to, "sapwood_checker_failures", "Times that it had to start over"),
             seconds,
         }

@@ -51,7 +51,8 @@ pub(crate) fn decode_all<T: codec::Encoding>(
     records: &[Record],
 ) -> impl Iterator<Item = T> {
     records.iter().filter_map(|Record { offset, value }| {
-        let passed = |error: &_| tracing::warn!("passed over {} record {offset}: {error}", log.name());
+        let passed =
+            |error: &_| tracing::warn!("passed over {} record {offset}: {error}", log.name());
         codec::decode(value).inspect_err(passed).ok()
     })
 }

@@ -66,9 +66,9 @@ async fn ask(
     chain: &Chain,
 ) -> Result<Sighting, QueryError> {
     let head = match pushed {
-        Some(status) => status.head.filter(|_| status.serving).and_then(|head| {
-            BlockRef::try_from(&head).ok()
-        }),
+        Some(status) => {
+            status.head.filter(|_| status.serving).and_then(|head| BlockRef::try_from(&head).ok())
+        }
         None => client.block(BlockQuery::Latest).await?,
     };
     let Some(head) = head else { return Ok(Sighting::NotServing) };

@@ -182,7 +182,10 @@ impl Quorum {
     pub(crate) fn shortfall(&self, target: &Target) -> String {
         let holds = |seat: &&Seat| seat.level(target) >= Some(target.pending_from);
         let (holders, members) = (self.members().filter(holds).count(), self.members().count());
-        format!("block {} has no quorum: {holders} of {members} members hold it", target.pending_from)
+        format!(
+            "block {} has no quorum: {holders} of {members} members hold it",
+            target.pending_from
+        )
     }
 }
 

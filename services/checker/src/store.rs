@@ -86,7 +86,9 @@ impl Blocks {
     /// before them were missed, so that only final blocks are still known to be canonical.
     pub(crate) async fn apply(&self, records: Vec<ConfirmedRecord>, after_gap: bool) -> Result<()> {
         let (blocks, turn) = (self.clone(), self.turn.clone().lock_owned().await);
-        self.store.write(move |txn| blocks.fold(txn, &records, after_gap).map(|()| drop(turn))).await
+        self.store
+            .write(move |txn| blocks.fold(txn, &records, after_gap).map(|()| drop(turn)))
+            .await
     }
 
     pub(crate) async fn set_validation_hash(&self, block: BlockId, hash: u64) -> Result<()> {
@@ -101,7 +103,12 @@ impl Blocks {
         self.store.write(change).await
     }
 
-    fn fold(&self, txn: &mut RwTxn<'_>, records: &[ConfirmedRecord], after_gap: bool) -> Result<()> {
+    fn fold(
+        &self,
+        txn: &mut RwTxn<'_>,
+        records: &[ConfirmedRecord],
+        after_gap: bool,
+    ) -> Result<()> {
         let mut position = self.position(txn)?;
         if after_gap {
             let kept = position.finalized.map_or(0, |block| block.number + 1);
@@ -109,7 +116,8 @@ impl Blocks {
         }
         for record in records {
             let Some(block) = &record.block else { continue };
-            let id = BlockId { number: block.number, hash: parse_hash(&block.hash).map_err(damaged)? };
+            let id =
+                BlockId { number: block.number, hash: parse_hash(&block.hash).map_err(damaged)? };
             if !record.is_fork || self.hash_at(txn, id.number)? == Some(id.hash) {
                 self.canonical.delete_range(txn, &(id.number..))?;
             }
@@ -184,7 +192,8 @@ impl View<'_> {
             Some((BlockRef { number, hash, parent_hash, timestamp }, validation_hash))
         };
         let row = blocks.rows.get(txn, &key(BlockId { number, hash }))?;
-        let (block, validation_hash) = row.and_then(read).ok_or_else(|| damaged("a row is lost"))?;
+        let (block, validation_hash) =
+            row.and_then(read).ok_or_else(|| damaged("a row is lost"))?;
         let is_fork = blocks.hash_at(txn, number)? != Some(hash);
         Ok(Some(Stored { block, is_fork, validation_hash }))
     }

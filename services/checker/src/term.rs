@@ -151,7 +151,11 @@ impl Term<'_> {
         let records: Vec<PublishedRecord> = mirror::decode_all(&*mesh.published, records).collect();
         for record in records {
             if record.epoch > self.epoch {
-                return mesh.directory.restore_epoch(self.epoch, record.epoch).await.map(|()| false);
+                return mesh
+                    .directory
+                    .restore_epoch(self.epoch, record.epoch)
+                    .await
+                    .map(|()| false);
             }
             self.ledger.hear(&record);
         }
@@ -229,7 +233,8 @@ impl Term<'_> {
             if member.pool == Pool::Fallback && !metered {
                 self.probes.remove(id);
             } else if !self.probes.contains_key(id) {
-                let probe = sightings(client.clone(), mesh.chain.id, self.target.subscribe(), config);
+                let probe =
+                    sightings(client.clone(), mesh.chain.id, self.target.subscribe(), config);
                 self.probes.insert(id.clone(), probe);
             }
         }

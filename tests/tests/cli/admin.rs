@@ -24,8 +24,8 @@ async fn status_shows_the_chain_its_backends_and_what_is_wrong() {
     for part in [
         "chain 1337: ".to_owned(),
         format!("confirmed  10 {}", node.head().hash),
-        node.addr().to_string(),
-        format!("{closed} has not told its chain id"),
+        format!("127.0.0.1_{}", node.addr().port()),
+        format!("{} has not told its chain id", closed.addr().port()),
     ] {
         assert!(text.contains(&part), "{part}\n{text}");
     }
@@ -44,11 +44,13 @@ async fn recover_lifts_a_halt_for_the_holder_of_the_token() {
     node.finalize(8);
     let sapwood = up(&node, &["--admin-token", "sesame"]).await;
     let url = sapwood.admin_url();
-    let recover = async |flags: &[&str]| run(&[&["admin", "recover", "--url", &url], flags].concat()).await;
+    let recover =
+        async |flags: &[&str]| run(&[&["admin", "recover", "--url", &url], flags].concat()).await;
     let token = ["--admin-token", "sesame"];
     recover(&token).await.assert_failed(1, "is not halted");
 
-    eventually("finality", async || sapwood.status().await.finalized.filter(|b| b.number == 8)).await;
+    eventually("finality", async || sapwood.status().await.finalized.filter(|b| b.number == 8))
+        .await;
     let head = node.fork(5, 6);
     eventually_eq("a halt", Health::Halted, async || sapwood.status().await.health()).await;
     assert_eq!(sapwood.admin().get("/readyz").await.unwrap().status, 503);

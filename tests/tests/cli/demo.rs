@@ -30,7 +30,8 @@ async fn it_says_that_it_is_a_demo_and_its_curl_line_works() {
 async fn its_watch_line_prints_steps() {
     let sapwood = Sapwood::up().flag("--demo-block-ms", "100").start().await;
     let watch = try_line(&sapwood, " watch --url ", "--json").await;
-    let line = eventually("a step", async || Some(watch.log().split_once('\n')?.0.to_owned())).await;
+    let line =
+        eventually("a step", async || Some(watch.log().split_once('\n')?.0.to_owned())).await;
     let step: Value = serde_json::from_str(&line).expect(&line);
     let members: Vec<_> = ["step", "hash", "parent_hash", "cursor"].map(|name| &step[name]).into();
     assert!(step["number"].is_u64() && members.iter().all(|value| value.is_string()), "{step}");

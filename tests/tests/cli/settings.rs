@@ -33,7 +33,7 @@ fn values(ran: Ran) -> BTreeMap<String, String> {
 async fn flags_variables_and_the_file_say_the_same() {
     let from_file = values(check(FILE).await);
     for (name, value) in [
-        ("upstream", r#"["http://127.0.0.1:1","ws://127.0.0.1:2"]"#),
+        ("upstream", r#"["http://127.0.0.1:1/","ws://127.0.0.1:2/"]"#),
         ("chain_id", "[10]"),
         ("listen", r#""127.0.0.1:9000""#),
         ("admin_listen", r#""127.0.0.1:8664""#),
@@ -182,7 +182,8 @@ async fn a_file_of_leafages_checker_is_translated() {
 async fn the_manual_lists_every_setting() {
     let manual = include_str!("../../../docs/configuration.md");
     let help = run(&["up", "--help"]).await.output();
-    let flags = help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split([' ', '[']).next());
+    let flags =
+        help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split([' ', '[']).next());
     let flags: Vec<_> = flags.filter(|flag| !flag.ends_with("-file")).collect();
     assert!(flags.contains(&"upstream"));
     let missing: Vec<_> = flags.iter().filter(|f| !manual.contains(&format!("`--{f}"))).collect();

@@ -11,7 +11,8 @@ use crate::rig::{Servers, Topic};
 /// The chain's topics, to write to as Leafage's own parts would.
 fn mesh(servers: &Servers, dir: &tempfile::TempDir) -> Mesh {
     let kafka = KafkaConfig { brokers: vec![servers.kafka.brokers()], ..KafkaConfig::default() };
-    let config = SeamsConfig { kafka: Some(kafka), data_dir: dir.path().into(), ..SeamsConfig::default() };
+    let config =
+        SeamsConfig { kafka: Some(kafka), data_dir: dir.path().into(), ..SeamsConfig::default() };
     Seams::open(config).unwrap().mesh(&ChainKey::new(1337)).unwrap()
 }
 
@@ -23,12 +24,14 @@ fn published(blocks: &[BlockRef]) -> bytes::Bytes {
 /// As Leafage's checker writes it, with no parent.
 fn confirmed(block: &BlockRef, is_fork: bool) -> bytes::Bytes {
     let block = sapwood_sdk::v1::BlockRef { parent_hash: Default::default(), ..(*block).into() };
-    let record = ConfirmedRecord { chain_id: 1337, block: Some(block), is_fork, ..Default::default() };
+    let record =
+        ConfirmedRecord { chain_id: 1337, block: Some(block), is_fork, ..Default::default() };
     codec::encode(&record).unwrap()
 }
 
 async fn latest(checker: &Sapwood, block: BlockRef) {
-    let id = async || checker.rpc().try_call("getLatestBlock", json!([])).await.map(|i| i["id"].clone());
+    let id =
+        async || checker.rpc().try_call("getLatestBlock", json!([])).await.map(|i| i["id"].clone());
     eventually_eq("the checker's head", Ok(json!(block.hash)), id).await;
 }
 
@@ -81,7 +84,8 @@ async fn with_an_empty_disk_it_finishes_a_reorg_that_leafages_checker_left_half_
     assert_eq!(rpc.call("blockIsValid", json!([old[8].hash])).await, false);
     assert_eq!(rpc.error("getBlockByHeight", json!(["12"])).await["code"], -39005);
     assert_eq!(rpc.error("getBlockByHeight", json!([{}])).await["code"], -32602);
-    let reply = rpc.post(Rpc::request("mine", "blockIsValid", json!([head.hash])).to_string()).await;
+    let reply =
+        rpc.post(Rpc::request("mine", "blockIsValid", json!([head.hash])).to_string()).await;
     assert_eq!(reply.json(), json!({ "jsonrpc": "2.0", "id": "mine", "result": true }));
     let metrics = rpc.get("/metrics").await.unwrap();
     for line in [
@@ -136,12 +140,14 @@ async fn fork_marks_follow_reorgs_and_a_scan_marks_blocks_that_were_never_confir
     let sapwood = up.data_from(dir.path()).start().await;
     let marked = async |block: BlockRef| {
         let key = format!("1337/objects/outer/1337/{}/{}", block.number, block.hash);
-        crate::rig::gunzip_json(&std::fs::read(sapwood.data_dir().join(key)).unwrap())["is_fork"] == true
+        crate::rig::gunzip_json(&std::fs::read(sapwood.data_dir().join(key)).unwrap())["is_fork"]
+            == true
     };
     for (canonical, dropped) in [(first, second), (second, first), (first, second)] {
         node.switch_to(canonical);
         let marks = async || [marked(canonical).await, marked(dropped).await, marked(unseen).await];
         eventually_eq("the marks", [false, true, true], marks).await;
     }
-    eventually("a count", async || sapwood.metrics().await.find("pipeline_fork_scan_rewrites")).await;
+    eventually("a count", async || sapwood.metrics().await.find("pipeline_fork_scan_rewrites"))
+        .await;
 }

@@ -54,7 +54,8 @@ async fn healthy(gateways: &[Sapwood]) {
 async fn ordered_exactly_once_and_never_silently_stale_while_each_part_fails_in_turn() {
     let (mut servers, anvil) = tokio::join!(Servers::start(), Anvil::start());
     let churn = Churn::start(&anvil, 11).await;
-    let backends = [Link::to(anvil.addr()).await, Link::to(anvil.addr()).await, Link::to(anvil.addr()).await];
+    let backends =
+        [Link::to(anvil.addr()).await, Link::to(anvil.addr()).await, Link::to(anvil.addr()).await];
     let pair = async |role| {
         let start = || {
             let flags = ["--state", "--state", "--archive"].iter().zip(&backends);

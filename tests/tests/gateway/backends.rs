@@ -33,7 +33,8 @@ async fn a_dead_backend_costs_no_call_and_is_used_again_when_it_returns() {
 #[tokio::test]
 async fn a_backend_on_another_chain_is_refused() {
     let (right, wrong) = (ScriptedNode::start(10).await, ScriptedChain::new(5, 20).node().await);
-    let sapwood = up(&[("--archive", &right)], &["--chain-id", "1337", "--state", &wrong.url()]).await;
+    let sapwood =
+        up(&[("--archive", &right)], &["--chain-id", "1337", "--state", &wrong.url()]).await;
     assert_eq!(sapwood.rpc().call("eth_call", json!([call(0)])).await, json!(right.head().hash));
     eventually("a warning", async || sapwood.log().find("is refused: it is on chain 5")).await;
     assert_eq!(sapwood.chains().await.len(), 1);
@@ -58,7 +59,8 @@ async fn a_backend_that_returns_on_another_chain_is_refused() {
 async fn a_fallback_is_used_only_for_what_no_other_can_serve() {
     let own = ScriptedNode::start(100).await;
     let metered = own.node().await;
-    let sapwood = up(&[("--state", &own), ("--fallback", &metered)], &["--hedge-after-ms", "1"]).await;
+    let sapwood =
+        up(&[("--state", &own), ("--fallback", &metered)], &["--hedge-after-ms", "1"]).await;
     let rpc = sapwood.rpc();
     for serial in 0..3 {
         rpc.reaches(own.extend(1)).await;

@@ -104,9 +104,7 @@ async fn nothing_of_a_dropped_block_outlives_a_reorg() {
     assert_eq!(rpc.block_at(10).await, new);
     assert_eq!(rpc.call("eth_call", json!([call(0), "0xa"])).await, json!(new.hash));
     assert_eq!(rpc.call("eth_getTransactionReceipt", receipt).await, Value::Null);
-    let at = |hash: B256, required| {
-        json!([call(0), { "blockHash": hash, "requireCanonical": required }])
-    };
+    let at = |hash: B256, required| json!([call(0), { "blockHash": hash, "requireCanonical": required }]);
     assert_error(&rpc.error("eth_call", at(old.hash, true)).await, -32000, "canonical");
     assert_eq!(rpc.call("eth_call", at(old.hash, false)).await, json!(old.hash));
 }

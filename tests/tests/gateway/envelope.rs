@@ -107,7 +107,7 @@ async fn the_path_names_the_chain() {
     for (path, node) in [("1337", &first), ("0x539", &first), ("10/", &second), ("0xA", &second)] {
         at(path).reaches(node.head()).await;
     }
-    assert_error(&at("").error("eth_chainId", json!([])).await, -32600, "1337");
+    assert_error(&at("").error("eth_chainId", json!([])).await, -32600, "name a chain");
     assert_error(&at("5").error("eth_chainId", json!([])).await, -32600, "5");
     for port in [sapwood.rpc(), sapwood.admin()] {
         for (path, status) in [("/healthz", 200), ("/10/readyz", 200), ("/5/readyz", 404)] {

@@ -65,10 +65,8 @@ async fn a_reply_past_the_limit_is_an_error_for_its_id_whether_plain_or_gzipped(
             let response = Response::builder().header("content-encoding", "gzip");
             Answer::http(response.body(gzip.finish().unwrap()).unwrap())
         });
-        let items =
-            [("eth_call", json!([call(0)])), ("eth_blockNumber", json!([]))].map(|(method, params)| {
-                Rpc::request(method, method, params)
-            });
+        let items = [("eth_call", json!([call(0)])), ("eth_blockNumber", json!([]))]
+            .map(|(method, params)| Rpc::request(method, method, params));
         let replies = rpc.post(json!(items).to_string()).await.json();
         assert_error(&replies[0]["error"], -32005, "limit");
         assert_eq!((&replies[0]["id"], &replies[1]["result"]), (&json!("eth_call"), &json!("0xa")));

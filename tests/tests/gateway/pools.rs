@@ -110,7 +110,7 @@ async fn every_standard_read_equals_the_nodes_own_answer() {
             ("eth_getTransactionCount", json!([account, tag])),
             ("eth_getCode", json!([contract, tag])),
             ("eth_getStorageAt", json!([contract, "0x0", tag])),
-            ("eth_getProof", json!([contract, ["0x0"], tag])),
+            ("eth_getProof", json!([contract, [alloy_primitives::B256::ZERO], tag])),
             ("eth_getBlockByNumber", json!([tag, true])),
             ("eth_getBlockByHash", json!([hash, false])),
             ("eth_getBlockReceipts", json!([tag])),

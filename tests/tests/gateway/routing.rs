@@ -1,6 +1,7 @@
 //! Every way to name a block leads to that block, on a backend that is known to hold it.
 
 use alloy_primitives::{Address, B256};
+use futures::FutureExt;
 use sapwood_tests::{Answer, Rpc, ScriptedNode, eventually_eq, quantity};
 use serde_json::{Value, json};
 
@@ -50,9 +51,10 @@ async fn tags_follow_finality_and_unknown_blocks_are_worded_as_nodes_word_them()
     let (node, sapwood) = single(&[]).await;
     let rpc = sapwood.rpc();
     node.finalize(8);
-    node.extend(1);
     for tag in ["finalized", "safe"] {
-        eventually_eq(tag, Some(node.block(8)), async || rpc.block(tag).await).await;
+        // Finality travels with the blocks.
+        let grown = async || rpc.reaches(node.extend(1)).then(|()| rpc.block(tag)).await;
+        eventually_eq(tag, Some(node.block(8)), grown).await;
         assert_eq!(rpc.call("eth_call", json!([call(0), tag])).await, json!(node.block(8).hash));
     }
     let unknown = B256::with_last_byte(5);

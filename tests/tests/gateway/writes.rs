@@ -57,8 +57,10 @@ async fn transactions_go_only_to_the_relay_even_when_it_is_down() {
     relay.stop().await;
     rpc.error(SEND, json!(["0x02"])).await;
     relay.restart().await;
-    eventually("the relay to be used again", async || rpc.try_call(SEND, json!(["0x03"])).await.ok())
-        .await;
+    eventually("the relay to be used again", async || {
+        rpc.try_call(SEND, json!(["0x03"])).await.ok()
+    })
+    .await;
     assert!(node.calls_to(SEND).is_empty());
 }
 

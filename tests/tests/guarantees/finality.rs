@@ -14,7 +14,9 @@ async fn finality_halts_loudly_outlasts_a_kill_and_is_recovered_by_command() {
     let mut sapwood = up(&[("--upstream", &node)], &[]).await;
     let (old, finalized) = (node.head(), node.block(17));
     let mut subscriber = Subscriber::from_number(&sapwood.url(), 15).await;
-    subscriber.read_until(|fold| fold.tip() == Some(old) && fold.finalized() == Some(finalized)).await;
+    subscriber
+        .read_until(|fold| fold.tip() == Some(old) && fold.finalized() == Some(finalized))
+        .await;
 
     node.fork(5, 7);
     let ended = subscriber.step().await.unwrap_err();

@@ -1,6 +1,10 @@
 //! Guarantee 8.
 
-use std::{collections::BTreeMap, fs, path::{Path, PathBuf}};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use sapwood_sdk::v1::Health;
 use sapwood_tests::{Rpc, Sapwood, ScriptedChain, eventually, eventually_eq};
@@ -18,7 +22,8 @@ fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 
 #[tokio::test]
 async fn chains_are_isolated_from_anothers_reorg_flood_and_halt() {
-    let (calm, wild) = (ScriptedChain::new(1, 20).node().await, ScriptedChain::new(2, 20).node().await);
+    let (calm, wild) =
+        (ScriptedChain::new(1, 20).node().await, ScriptedChain::new(2, 20).node().await);
     wild.finalize(15);
     let up = Sapwood::up().flag("--upstream", calm.url()).flag("--upstream", wild.url());
     let sapwood = up.flag("--max-calls", "8").start().await;
@@ -47,5 +52,8 @@ async fn chains_are_isolated_from_anothers_reorg_flood_and_halt() {
     assert!(before == files(&sapwood.data_dir().join("1")) && !before.is_empty());
     calm_rpc.reaches(calm.extend(1)).await;
     let ready = async |path| sapwood.rpc().get(path).await.unwrap().status;
-    assert_eq!([ready("/readyz").await, ready("/1/readyz").await, ready("/2/readyz").await], [200, 200, 503]);
+    assert_eq!(
+        [ready("/readyz").await, ready("/1/readyz").await, ready("/2/readyz").await],
+        [200, 200, 503]
+    );
 }

@@ -67,7 +67,8 @@ async fn servable_as_soon_as_the_height_is_told_although_a_member_lacks_it() {
     let rpc = sapwood.rpc();
     for serial in 0..10 {
         let head = node.extend(1);
-        eventually("the height", async || (rpc.block_number().await == head.number).then_some(())).await;
+        eventually("the height", async || (rpc.block_number().await == head.number).then_some(()))
+            .await;
         let call = json!({ "to": Address::repeat_byte(serial) });
         let answer = rpc.call("eth_call", json!([call, format!("{:#x}", head.number)])).await;
         assert_eq!(node.source_of(&answer), head);
@@ -87,7 +88,8 @@ async fn read_your_writes_while_confirmation_waits_for_a_slow_backend() {
         let hash = rpc.call("eth_sendRawTransaction", json!([raw])).await;
         anvil.mine(1).await;
         let receipt = eventually("a receipt", async || {
-            Some(rpc.call("eth_getTransactionReceipt", json!([hash])).await).filter(|r| !r.is_null())
+            Some(rpc.call("eth_getTransactionReceipt", json!([hash])).await)
+                .filter(|r| !r.is_null())
         });
         let expected = Emitter::reading(value, quantity(&receipt.await["blockNumber"]));
         assert_eq!(rpc.call("eth_call", json!([emitter.read()])).await, expected);

@@ -25,7 +25,9 @@ async fn each_read_names_its_block_and_a_revert_is_a_result() {
     let reply = client.multicall(request).await.unwrap().into_inner();
     assert_eq!(reply.block, Some(old.id().into()));
     let outcomes: Vec<_> = reply.results.into_iter().filter_map(|result| result.outcome).collect();
-    let [Outcome::Output(output), Outcome::Revert(revert)] = &outcomes[..] else { panic!("{outcomes:?}") };
+    let [Outcome::Output(output), Outcome::Revert(revert)] = &outcomes[..] else {
+        panic!("{outcomes:?}")
+    };
     assert_eq!(json!(hex::encode_prefixed(output)), Emitter::reading(5, old.number));
     assert_eq!(revert.data[..], [7]);
 
@@ -39,8 +41,12 @@ async fn each_read_names_its_block_and_a_revert_is_a_result() {
     assert_eq!(client.get_nonce(request).await.unwrap().get_ref().nonce, 4);
     let request = v1::GetCodeRequest { address: reverter.to_vec().into(), ..Default::default() };
     assert_eq!(client.get_code(request).await.unwrap().get_ref().code.len(), 8);
-    let request = v1::GetStorageRequest { address: emitter.address.to_vec().into(), ..Default::default() };
-    assert_eq!(client.get_storage(request).await.unwrap().get_ref().value[..], Emitter::word(6)[..]);
+    let request =
+        v1::GetStorageRequest { address: emitter.address.to_vec().into(), ..Default::default() };
+    assert_eq!(
+        client.get_storage(request).await.unwrap().get_ref().value[..],
+        Emitter::word(6)[..]
+    );
 
     let request = v1::GetNonceRequest { address, block: Some(99_999.into()), chain: "".into() };
     assert_eq!(client.get_nonce(request).await.unwrap_err().code(), Code::NotFound);

@@ -52,7 +52,8 @@ async fn every_cursor_resumes_across_the_boundary_of_history_while_blocks_arrive
     let mut fold = sapwood_tests::Fold::default();
     for step in steps {
         fold.apply(&step, false);
-        let mut resumed = Subscriber::open(&sapwood.url(), from(Start::Cursor(step.cursor))).await.unwrap();
+        let mut resumed =
+            Subscriber::open(&sapwood.url(), from(Start::Cursor(step.cursor))).await.unwrap();
         resumed.fold = fold.clone();
         resumed.reach(node.extend(1)).await;
         assert_eq!(resumed.fold.blocks(), node.blocks_from(385));
@@ -97,14 +98,20 @@ async fn a_start_that_cannot_be_honoured_says_where_to_restart() {
     node.finalize(1990);
     node.prune_below(1000);
     let sapwood = up(&node).await;
-    assert_eq!(refusal(&sapwood, Start::Cursor("nonsense".into())).await.reason(), Reason::Malformed);
+    assert_eq!(
+        refusal(&sapwood, Start::Cursor("nonsense".into())).await.reason(),
+        Reason::Malformed
+    );
     let pruned = refusal(&sapwood, Start::FromNumber(5)).await;
     assert_eq!(pruned.reason(), Reason::HistoryUnavailable);
     let step = Subscriber::from_number(&sapwood.url(), pruned.restart_from).await.step().await;
     let cursor = step.unwrap().cursor;
 
     let other = sapwood_tests::ScriptedChain::new(5, 10).node().await;
-    assert_eq!(refusal(&up(&other).await, Start::Cursor(cursor)).await.reason(), Reason::WrongChain);
+    assert_eq!(
+        refusal(&up(&other).await, Start::Cursor(cursor)).await.reason(),
+        Reason::WrongChain
+    );
 }
 
 #[tokio::test]

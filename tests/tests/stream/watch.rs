@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 async fn lines(watch: &Process, count: usize) -> Vec<Value> {
     eventually("lines", async || {
         let log = watch.log();
-        let lines: Vec<_> = log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        let lines: Vec<_> =
+            log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
         (lines.len() >= count).then_some(lines)
     })
     .await
@@ -26,7 +27,13 @@ async fn it_resumes_by_itself_after_a_kill_and_from_a_printed_cursor() {
     let printed = lines(&watch, 5).await;
     let steps: Vec<_> = printed.iter().map(|line| json!([line["step"], line["hash"]])).collect();
     let [nine, ten] = [9, 10].map(|number| node.block(number).hash);
-    let expected = [("new", nine), ("new", dropped.hash), ("undo", dropped.hash), ("new", ten), ("new", head.hash)];
+    let expected = [
+        ("new", nine),
+        ("new", dropped.hash),
+        ("undo", dropped.hash),
+        ("new", ten),
+        ("new", head.hash),
+    ];
     assert_eq!(json!(steps), json!(expected));
     let cursor = printed[1]["cursor"].as_str().unwrap();
     let again = Sapwood::run(&["watch", "--json", "--cursor", cursor, "--url", &url]).await;

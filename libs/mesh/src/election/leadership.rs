@@ -6,7 +6,9 @@ use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::rules::Seat;
-use crate::{Condition, Entries, Error, Lease, Log, LogWriter, Registry, Result, registration::RETRY};
+use crate::{
+    Condition, Entries, Error, Lease, Log, LogWriter, Registry, Result, registration::RETRY,
+};
 
 /// Holds the leader key. Dropping it gives the key up.
 ///

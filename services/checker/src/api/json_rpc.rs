@@ -41,7 +41,9 @@ pub(super) async fn answer(checkers: &Checkers, mut request: Request<Body>) -> R
         Err(status) => return refuse(StatusCode::NOT_FOUND, status.message()),
     };
     // Leafage's checker takes any content type, and nothing here changes anything.
-    request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    request
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     let (stop, _running) = stop_channel();
     let server = Server::builder().set_config(ServerConfig::builder().http_only().build());
     let mut service = server.to_service_builder().build(methods(context), stop);
@@ -78,7 +80,9 @@ fn methods(context: Arc<Context>) -> RpcModule<Context> {
 fn height(given: Value) -> RpcResult<Wanted> {
     let number = given.as_u64().or_else(|| parse_height(given.as_str()?));
     let reason = "a height is a number, in decimal or 0x hex";
-    number.map(Wanted::Height).ok_or_else(|| ErrorObject::owned(INVALID_PARAMS_CODE, reason, None::<()>))
+    number
+        .map(Wanted::Height)
+        .ok_or_else(|| ErrorObject::owned(INVALID_PARAMS_CODE, reason, None::<()>))
 }
 
 fn failure(status: Status) -> ErrorObjectOwned {

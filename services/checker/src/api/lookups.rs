@@ -74,7 +74,8 @@ impl CheckerService for Checkers {
         request: Request<v1::GetBlockByIdRequest>,
     ) -> Result<Response<v1::GetBlockByIdResponse>, Status> {
         let request = request.get_ref();
-        let block = self.select(&request.chain)?.look_up(Wanted::Hash(hash(&request.hash)?)).await?;
+        let block =
+            self.select(&request.chain)?.look_up(Wanted::Hash(hash(&request.hash)?)).await?;
         Ok(Response::new(v1::GetBlockByIdResponse { block: Some(block) }))
     }
 

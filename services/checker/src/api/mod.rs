@@ -46,7 +46,9 @@ impl Checkers {
             return Ok(json_rpc::answer(&self, request).await);
         }
         match request.uri().path().split('/').nth(1).unwrap_or_default() {
-            feed_service_server::SERVICE_NAME => FeedServiceServer::new(self).oneshot(request).await,
+            feed_service_server::SERVICE_NAME => {
+                FeedServiceServer::new(self).oneshot(request).await
+            }
             checker_service_server::SERVICE_NAME => {
                 CheckerServiceServer::new(self).oneshot(request).await
             }

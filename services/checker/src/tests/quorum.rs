@@ -126,8 +126,11 @@ fn a_node_that_is_late_again_and_again_stays_out_until_it_keeps_up() {
         assert_eq!(sim.hold(&["b"], main_block(number)), u64::from(number));
         held_up
     };
-    let held_up: Vec<_> =
-        [5000, 5000, 5000, 5000, 10, 10].into_iter().zip(11..).map(|(l, n)| was_held_up(n, l)).collect();
+    let held_up: Vec<_> = [5000, 5000, 5000, 5000, 10, 10]
+        .into_iter()
+        .zip(11..)
+        .map(|(l, n)| was_held_up(n, l))
+        .collect();
     assert_eq!(held_up, [true, true, false, false, false, true]);
 }
 
