@@ -32,6 +32,14 @@ pub(crate) enum Command {
     /// Runs a publisher, which follows the upstreams' heads
     #[command(after_help = SOURCES)]
     Publisher(Box<Settings>),
+    /// Runs a query node, which answers calls from its own state
+    #[command(after_help = SOURCES, args_conflicts_with_subcommands = true)]
+    Node {
+        #[command(subcommand)]
+        task: Option<NodeCommand>,
+        #[command(flatten)]
+        settings: Box<Settings>,
+    },
     /// Prints the stream of confirmed blocks
     Watch(Watch),
     /// Shows a running process's chains and backends
@@ -42,6 +50,23 @@ pub(crate) enum Command {
     /// Works with settings
     #[command(subcommand)]
     Config(ConfigCommand),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum NodeCommand {
+    /// Copies a stopped node's state through the object store
+    #[command(subcommand)]
+    Snapshot(SnapshotCommand),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SnapshotCommand {
+    /// Stores the state of the last final block
+    #[command(after_help = SOURCES)]
+    Export(Box<Settings>),
+    /// Fills an empty State node from the latest snapshot
+    #[command(after_help = SOURCES)]
+    Import(Box<Settings>),
 }
 
 #[derive(Subcommand)]
@@ -64,6 +89,7 @@ impl Command {
             Self::Up(settings)
             | Self::Gateway(settings)
             | Self::Checker(settings)
+            | Self::Node { settings, .. }
             | Self::Publisher(settings) => Some(settings),
             Self::Watch(_) | Self::Status(_) | Self::Admin(_) | Self::Config(_) => None,
         }

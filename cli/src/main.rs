@@ -7,11 +7,12 @@ mod logging;
 mod output;
 mod run;
 mod settings;
+mod snapshot;
 
 use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
-use command::{Command, ConfigCommand};
+use command::{Command, ConfigCommand, NodeCommand};
 use logging::LogLevel;
 use run::Roles;
 use settings::Layered;
@@ -52,6 +53,8 @@ fn start(command: Command, layered: &Layered) -> Result<()> {
             Command::Gateway(settings) => run::run(Roles::Gateway, *settings).await,
             Command::Checker(settings) => run::run(Roles::Checker, *settings).await,
             Command::Publisher(settings) => run::run(Roles::Publisher, *settings).await,
+            Command::Node { task: None, settings } => run::run(Roles::Node, *settings).await,
+            Command::Node { task: Some(NodeCommand::Snapshot(task)), .. } => snapshot::run(task).await,
             Command::Watch(watch) => watch.run().await,
             Command::Status(status) => status.run().await,
             Command::Admin(admin) => admin.run().await,

@@ -92,6 +92,11 @@ pub(crate) fn health<B>(process: &Process, request: &Request<B>) -> Option<Respo
     })
 }
 
+/// The reply of a role that does not know its chain yet.
+pub(crate) fn starting<B>(request: &Request<B>) -> Response<Body> {
+    refuse(request, StatusCode::SERVICE_UNAVAILABLE, Status::unavailable("it is starting"))
+}
+
 /// A refusal in the caller's own protocol.
 fn refuse<B>(request: &Request<B>, code: StatusCode, status: Status) -> Response<Body> {
     let kind = request.headers().get(header::CONTENT_TYPE);

@@ -60,14 +60,14 @@ pub(super) async fn join(process: &Process, members: Vec<Member>) -> Result<()> 
         }
     }
     for (id, members) in chains {
-        process.add(id, members)?;
+        process.add(id, members).await?;
     }
     while let Some(attempt) = asking.next().await {
         let Some(id) = accept(process, &attempt) else {
             asking.push(ask(attempt.next_pause(), attempt.member));
             continue;
         };
-        match process.add(id, vec![attempt.member]) {
+        match process.add(id, vec![attempt.member]).await {
             Err(error) if process.chains().is_empty() => return Err(error),
             Err(error) => {
                 tracing::error!("{error:#}");

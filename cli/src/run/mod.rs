@@ -2,9 +2,11 @@
 
 mod backends;
 mod demo;
+mod execution;
 mod peers;
 mod ports;
 mod process;
+mod progress;
 mod routes;
 
 use std::{
@@ -36,6 +38,7 @@ pub(crate) enum Roles {
     Gateway,
     Checker,
     Publisher,
+    Node,
 }
 
 impl Roles {
@@ -47,6 +50,7 @@ impl Roles {
 /// Refuses settings that no role could run with. It touches neither the network nor the data.
 pub(crate) fn check(settings: &Settings) -> Result<Seams> {
     settings.backends.members()?;
+    settings.execution.genesis()?;
     ports::acceptor(&settings.ports)?;
     peers::access(&settings.ports)?;
     Ok(Seams::open(settings.seams_config()?)?)
@@ -86,6 +90,7 @@ pub(crate) async fn run(roles: Roles, settings: Settings) -> Result<()> {
     let outcome = tokio::select! {
         Err(error) = backends::join(&process, members) => Err(error),
         () = greet => Ok(()),
+        never = progress::show(&process) => match never {},
         () = signalled() => Ok(()),
     };
 
@@ -113,6 +118,7 @@ fn needs_demo(roles: Roles, settings: &Settings) -> Result<bool> {
             }
         }
     }
+    ensure!(roles != Roles::Node || settings.backends.chain_id.len() < 2, "a node serves one chain");
     match roles {
         _ if has_backends || (has_etcd && has_ids) => Ok(false),
         Roles::All if !has_ids => Ok(true),

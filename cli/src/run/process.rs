@@ -1,23 +1,25 @@
 //! The roles in this process, for each of its chains.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::{BTreeMap, BTreeSet}, sync::Arc};
 
-use anyhow::{Context, Result};
+use alloy_genesis::Genesis;
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use sapwood_chain::ChainKey;
 use sapwood_checker::{Checker, Checkers};
 use sapwood_gateway::{Gateway, Transport};
 use sapwood_mesh::Seams;
-use sapwood_publisher::Publisher;
+use sapwood_node::Node;
+use sapwood_publisher::{Executing, Publisher};
 use sapwood_sdk::v1::ChainStatus;
-use sapwood_upstream::Member;
+use sapwood_upstream::{Endpoint, Member};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tower::{BoxError, ServiceExt};
 
 use super::{
-    Roles, peers,
+    Roles, execution, peers,
     ports::{Ports, host_name},
 };
 use crate::settings::Settings;
@@ -30,10 +32,12 @@ pub(crate) struct Process {
     pub(super) gateway: Option<Gateway>,
     pub(super) checkers: Checkers,
     id: String,
-    /// Where gateways reach this process's checkers.
+    /// Where gateways reach this process's checkers, or its node.
     address: String,
     checker_metrics: Option<sapwood_checker::Metrics>,
     publisher_metrics: Option<sapwood_publisher::Metrics>,
+    node_metrics: Option<sapwood_node::Metrics>,
+    genesis: Option<Arc<Genesis>>,
     chains: Mutex<BTreeMap<ChainKey, Chain>>,
     /// Those of no chain, by what they are about.
     problems: Mutex<BTreeMap<String, String>>,
@@ -42,7 +46,11 @@ pub(crate) struct Process {
 
 #[derive(Clone)]
 struct Chain {
+    /// The configured backends.
+    upstreams: watch::Sender<Vec<Member>>,
+    /// The same, and the query node in this process.
     members: watch::Sender<Vec<Member>>,
+    node: Option<Node>,
     checker: Option<Checker>,
     publisher: Option<Publisher>,
 }
@@ -82,7 +90,10 @@ impl Process {
         let checker_metrics = checks.then(|| sapwood_checker::Metrics::register(&mut metrics));
         let publisher_metrics = (roles.include(Roles::Publisher))
             .then(|| sapwood_publisher::Metrics::register(&mut metrics));
+        let node_metrics = roles.include(Roles::Node).then(|| sapwood_node::Metrics::register(&mut metrics));
         Ok(Self {
+            genesis: settings.execution.genesis()?,
+            node_metrics,
             settings,
             seams,
             metrics,
@@ -100,15 +111,21 @@ impl Process {
     }
 
     /// Adds backends to a chain, which starts if it is new. It may wait for the disk.
-    pub(super) fn add(&self, id: u64, members: Vec<Member>) -> Result<()> {
+    pub(super) async fn add(&self, id: u64, members: Vec<Member>) -> Result<()> {
         let key = self.settings.backends.key(id);
         if let Some(chain) = self.chain(&key) {
+            chain.upstreams.send_modify(|known| known.extend(members.clone()));
             chain.members.send_modify(|known| known.extend(members));
             return Ok(());
         }
+        ensure!(self.roles != Roles::Node || self.node().is_none(), "a node serves one chain, not also {key}");
+        let executing = match self.roles.include(Roles::Publisher) {
+            true => execution::choose(self, id, &members).await,
+            false => None,
+        };
         let stop = self.stop.child_token();
         let undo = stop.clone().drop_guard();
-        let chain = self.start(&key, members, &stop);
+        let chain = self.start(&key, members, executing, &stop);
         let chain = chain.with_context(|| format!("cannot start chain {key}"))?;
         undo.disarm();
         self.chains.lock().insert(key, chain);
@@ -119,10 +136,21 @@ impl Process {
         &self,
         key: &ChainKey,
         members: Vec<Member>,
+        executing: Option<Executing>,
         stop: &CancellationToken,
     ) -> Result<Chain> {
-        let mut chain =
-            Chain { members: watch::Sender::new(members), checker: None, publisher: None };
+        let (upstreams, members) = (watch::Sender::new(members.clone()), watch::Sender::new(members));
+        let mut chain = Chain { upstreams, members, node: None, checker: None, publisher: None };
+        let alone = self.roles == Roles::Node;
+        if let Some(metrics) = self.node_metrics.as_ref().filter(|_| alone || executing.is_some()) {
+            let mut config = self.settings.node_config(self.id.clone(), key.id, self.genesis_of(key.id).as_deref())?;
+            config.advertise = alone.then(|| self.address.clone());
+            let (pool, upstreams) = (config.kind.pool(), chain.upstreams.subscribe());
+            let node = Node::start(config, self.seams.mesh(key)?, upstreams, metrics, stop.clone())?;
+            let endpoint = Endpoint::local(format!("node_{}", self.id), Arc::new(node.clone()));
+            chain.members.send_modify(|members| members.push(Member { endpoint, pool }));
+            chain.node = Some(node);
+        }
         if let Some(metrics) = &self.checker_metrics {
             let config = self.settings.checker_config(self.id.clone(), self.address.clone());
             let (mesh, members) = (self.seams.mesh(key)?, chain.members.subscribe());
@@ -131,14 +159,26 @@ impl Process {
             chain.checker = Some(checker);
         }
         if let Some(metrics) = &self.publisher_metrics {
-            let config = self.settings.publisher_config(self.id.clone());
-            let (mesh, members) = (self.seams.mesh(key)?, chain.members.subscribe());
+            let config = self.settings.publisher_config(self.id.clone(), executing);
+            let (mesh, members) = (self.seams.mesh(key)?, chain.upstreams.subscribe());
             chain.publisher = Some(Publisher::start(config, mesh, members, metrics, stop.clone())?);
         }
         if let Some(gateway) = &self.gateway {
             gateway.add_chain(self.seams.directory(key)?, chain.members.subscribe());
         }
         Ok(chain)
+    }
+
+    /// The genesis file, if it is this chain's. With one chain it is taken to be meant for it, so
+    /// that a wrong file is named.
+    pub(super) fn genesis_of(&self, id: u64) -> Option<Arc<Genesis>> {
+        let others = self.settings.backends.members().map_or(0, |members| members.len()) > 1;
+        self.genesis.clone().filter(|genesis| genesis.config.chain_id == id || !others)
+    }
+
+    /// The query node of a process that runs nothing else.
+    pub(super) fn node(&self) -> Option<Node> {
+        self.chains.lock().values().find_map(|chain| chain.node.clone())
     }
 
     fn chain(&self, key: &ChainKey) -> Option<Chain> {
@@ -159,6 +199,7 @@ impl Process {
             gateway.report(key, &mut status);
         }
         if let Some(chain) = self.chain(key) {
+            chain.node.inspect(|node| node.report(&mut status, self.roles == Roles::Node));
             chain.checker.inspect(|checker| checker.report(&mut status));
             chain.publisher.inspect(|publisher| publisher.report(&mut status));
         }
@@ -185,6 +226,9 @@ impl Process {
     pub(super) async fn stopped(&self) {
         let chains: Vec<_> = self.chains.lock().values().cloned().collect();
         for chain in chains {
+            if let Some(node) = chain.node {
+                node.stopped().await;
+            }
             if let Some(checker) = chain.checker {
                 checker.stopped().await;
             }

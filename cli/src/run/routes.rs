@@ -32,7 +32,7 @@ pub(super) fn open(process: &Arc<Process>, ports: Ports, stop: &CancellationToke
             async move {
                 Ok::<_, Infallible>(match is_admin {
                     true => admin_port(process, request).await,
-                    false => checker_port(&process, request).await,
+                    false => role_port(&process, request).await,
                 })
             }
         });
@@ -60,16 +60,21 @@ async fn admin_port(process: Arc<Process>, request: Request<Body>) -> Response<B
     }
     let shared = process.roles == Roles::All && !process.settings.seams.etcd.is_empty();
     if shared && (calls(&request, FEED) || calls(&request, LOOKUPS)) {
-        return checker_port(&process, request).await;
+        return role_port(&process, request).await;
     }
     admin::answer(process, request).await
 }
 
-async fn checker_port(process: &Process, request: Request<Body>) -> Response<Body> {
+async fn role_port(process: &Process, request: Request<Body>) -> Response<Body> {
     // Leafage's checker has its metrics on this port.
     if let Some(response) =
         admin::health(process, &request).or_else(|| admin::scrape(process, &request))
     {
+        return response;
+    }
+    if process.roles == Roles::Node {
+        let Some(node) = process.node() else { return admin::starting(&request) };
+        let Ok(response) = node.service().oneshot(request).await;
         return response;
     }
     let token = process.settings.ports.cluster_token.as_ref();

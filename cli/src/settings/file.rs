@@ -16,6 +16,11 @@ use super::{
     values::quotable,
 };
 
+/// A text file, in the encoding that its byte-order mark names, else UTF-8.
+pub(super) fn text(path: &Path) -> std::io::Result<String> {
+    Ok(encoding_rs::UTF_8.decode(&std::fs::read(path)?).0.into_owned())
+}
+
 /// The settings of `command` that the file at `path` gives.
 pub(super) fn read(path: &Path, command: &Command, warnings: &mut Vec<String>) -> Result<Layer> {
     let names = || {

@@ -1,5 +1,6 @@
 //! The settings of the commands that run roles. Each is defined once, as a flag.
 
+mod execution;
 mod file;
 mod layers;
 mod leafage;
@@ -16,6 +17,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+pub(crate) use execution::Execute;
 pub(crate) use layers::{Layered, Origin, extend_flags, gather};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use sapwood_chain::ChainKey;
@@ -67,6 +69,9 @@ pub(crate) struct Settings {
     #[command(flatten)]
     #[serde(flatten)]
     pipeline: roles::Pipeline,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub(crate) execution: execution::Execution,
 }
 
 #[derive(Args, Serialize)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use sapwood_checker::Config as CheckerConfig;
 use sapwood_gateway::{Config as GatewayConfig, Limits};
-use sapwood_publisher::Config as PublisherConfig;
+use sapwood_publisher::{Config as PublisherConfig, Executing};
 use serde::Serialize;
 
 use super::{
@@ -30,7 +30,7 @@ pub(super) struct Gateway {
     /// The blocks below its head that a State backend serves, unless it reports otherwise
     #[arg(long, value_name = "BLOCKS", value_parser = number)]
     #[arg(default_value_t = GatewayConfig::default().state_window)]
-    state_window: u64,
+    pub(super) state_window: u64,
     /// How long a call waits for a block that is about to be confirmed
     #[arg(long, value_name = "MS", value_parser = millis)]
     #[arg(default_value_t = ms(GatewayConfig::default().block_wait))]
@@ -77,7 +77,7 @@ pub(super) struct Gateway {
 pub(super) struct Pipeline {
     /// A block this far below the head is final [default: by the node's `finalized` tag]
     #[arg(long, value_name = "BLOCKS", value_parser = number)]
-    finality_depth: Option<u64>,
+    pub(super) finality_depth: Option<u64>,
     /// The blocks below the finalized one whose headers and logs stay in the data directory
     #[arg(long, value_name = "BLOCKS", value_parser = number)]
     #[arg(default_value_t = PublisherConfig::default().retain_blocks)]
@@ -112,7 +112,7 @@ pub(super) struct Pipeline {
     fork_scan_lookback: u64,
 }
 
-fn ms(time: Duration) -> u64 {
+pub(super) fn ms(time: Duration) -> u64 {
     time.as_millis() as u64
 }
 
@@ -153,12 +153,15 @@ impl Settings {
         }
     }
 
-    pub(crate) fn publisher_config(&self, id: String) -> PublisherConfig {
+    pub(crate) fn publisher_config(&self, id: String, executing: Option<Executing>) -> PublisherConfig {
+        let from_genesis = self.execution.starts_at_genesis();
         PublisherConfig {
             id,
+            executing,
             finality_depth: self.pipeline.finality_depth,
             leafage_compatible: self.seams.leafage_compatible,
-            retain_blocks: self.pipeline.retain_blocks,
+            from_genesis,
+            retain_blocks: if from_genesis { u64::MAX } else { self.pipeline.retain_blocks },
             stall_timeout: Duration::from_millis(self.pipeline.stall_timeout_ms),
             ..PublisherConfig::default()
         }

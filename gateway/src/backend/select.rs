@@ -118,7 +118,8 @@ fn rank(
         need.highest.is_none() && !holds(tip),
         // Only a whole index can say that a transaction does not exist.
         need.spec.route == Route::Lookup && floor > 0,
-        need.pending && status.kind != Some(NodeKind::Ordinary),
+        // A query node answers `eth_baseFee` in Leafage's shape.
+        (need.pending || need.spec.name == "eth_baseFee") && status.kind != Some(NodeKind::Ordinary),
         need.spec.leafage && status.kind == Some(NodeKind::Ordinary),
     ] {
         rank += 10 * u8::from(worse);

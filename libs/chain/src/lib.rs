@@ -6,6 +6,8 @@ mod finality;
 mod fork_tree;
 pub mod json;
 mod key;
+mod published;
+mod state;
 mod status;
 mod wire;
 
@@ -15,5 +17,7 @@ pub use chain::{Chain, Plan, PlanError};
 pub use finality::{DEFAULT_DEPTH, Violation, depth_for};
 pub use fork_tree::ForkTree;
 pub use key::{ChainKey, ChainKeyError, select_chain};
+pub use published::Published;
+pub use state::{PlainAccount, StateKey, StateValue};
 pub use status::Report;
 pub use wire::{MalformedBlock, hash_bytes, parse_hash};

@@ -3,21 +3,23 @@
 use std::borrow::Cow;
 
 use alloy_consensus::{
-    Header, ReceiptEnvelope, TxEnvelope, proofs::calculate_receipt_root, transaction::Recovered,
+    Header, ReceiptEnvelope, Transaction, TxEnvelope, proofs::calculate_receipt_root, transaction::Recovered,
 };
-use alloy_eips::{eip4895::Withdrawal, eip7685::Requests};
+use alloy_eips::{eip2935::HISTORY_STORAGE_ADDRESS, eip4788::BEACON_ROOTS_ADDRESS, eip4895::Withdrawal, eip7685::Requests};
 use alloy_evm::{
-    Database, EthEvmFactory, EvmFactory,
+    Database, EthEvmFactory, Evm, EvmFactory,
     block::{BlockExecutionError, BlockExecutor},
     eth::{EthBlockExecutionCtx, EthBlockExecutor, receipt_builder::AlloyReceiptBuilder},
 };
-use alloy_primitives::{B256, Bloom};
+use alloy_hardforks::{EthereumHardfork, EthereumHardforks};
+use alloy_primitives::{Address, B256, Bloom};
 use revm::{
     database::{State, states::bundle_state::BundleRetention},
     primitives::hardfork::SpecId,
 };
+use sapwood_chain::StateKey;
 
-use crate::{Changes, Rules, RulesError};
+use crate::{Changes, Rules, RulesError, call::frames::{Frame, Frames}};
 
 /// Everything that execution needs of a block.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +45,33 @@ pub struct Executed {
     pub requests: Requests,
     /// Its effect on the state, with rewards, withdrawals and system calls.
     pub changes: Changes,
+    /// Each transaction's calls, if it was traced.
+    pub frames: Traces,
+}
+
+/// The calls and logs of each transaction, for a [`BlockFile`](crate::BlockFile).
+#[derive(Clone, Debug, Default)]
+pub struct Traces(pub(crate) Vec<Vec<Frame>>);
+
+impl Block {
+    /// What executing it is sure to read, as far as that is known beforehand.
+    pub fn expected_reads(&self) -> Vec<StateKey> {
+        let mut accounts = vec![self.header.beneficiary];
+        accounts.extend(self.ommers.iter().map(|ommer| ommer.beneficiary));
+        accounts.extend(self.withdrawals.iter().flatten().map(|withdrawal| withdrawal.address));
+        for transaction in &self.transactions {
+            accounts.extend(transaction.to().into_iter().chain([transaction.signer()]));
+        }
+        accounts.into_iter().map(StateKey::Account).collect()
+    }
+
+    /// Whether the block changes this account before its first transaction, so that what a trace
+    /// of its transactions shows is not the parent's state.
+    pub fn prepares(&self, address: Address, rules: &Rules) -> bool {
+        let dao = rules.at(&self.header).ethereum_fork_activation(EthereumHardfork::Dao);
+        [BEACON_ROOTS_ADDRESS, HISTORY_STORAGE_ADDRESS].contains(&address)
+            || dao.transitions_at_block(self.header.number)
+    }
 }
 
 /// Why a block could not be executed.
@@ -74,10 +103,30 @@ pub fn execute(
     block: &Block,
     parent: impl Database,
 ) -> Result<Executed, ExecuteError> {
+    run(rules, block, parent, false)
+}
+
+/// The same, and records each transaction's calls.
+pub fn execute_traced(
+    rules: &Rules,
+    block: &Block,
+    parent: impl Database,
+) -> Result<Executed, ExecuteError> {
+    run(rules, block, parent, true)
+}
+
+fn run(
+    rules: &Rules,
+    block: &Block,
+    parent: impl Database,
+    traced: bool,
+) -> Result<Executed, ExecuteError> {
     let header = &block.header;
     rules.check(header)?;
     let mut state = State::builder().with_database(parent).with_bundle_update().build();
-    let evm = EthEvmFactory::default().create_evm(&mut state, rules.evm_env(header));
+    let (env, tracer) = (rules.evm_env(header), Frames::default());
+    let mut evm = EthEvmFactory::default().create_evm_with_inspector(&mut state, env, tracer);
+    evm.set_inspector_enabled(traced);
     let context = EthBlockExecutionCtx {
         parent_hash: header.parent_hash,
         parent_beacon_block_root: header.parent_beacon_block_root,
@@ -90,16 +139,20 @@ pub fn execute(
     let receipts = AlloyReceiptBuilder::default();
     let mut executor = EthBlockExecutor::new(evm, context, rules.at(header), receipts);
     executor.apply_pre_execution_changes()?;
+    // It goes on past an invalid transaction, so that a partial state hears of all that it lacks.
+    let (mut frames, mut valid) = (Vec::new(), Ok(()));
     for transaction in &block.transactions {
-        executor.execute_transaction(transaction)?;
+        valid = valid.and(executor.execute_transaction(transaction).map(drop));
+        frames.push(executor.evm_mut().inspector_mut().take());
     }
-    let result = executor.apply_post_execution_changes()?;
+    let result = valid.and(executor.apply_post_execution_changes())?;
     state.merge_transitions(BundleRetention::PlainState);
     Ok(Executed {
         receipts: result.receipts,
         gas_used: result.gas_used,
         requests: result.requests,
         changes: state.take_bundle().into(),
+        frames: Traces(frames),
     })
 }
 

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 
-use crate::Result;
+use crate::{Result, codec};
 
 /// One record. Offsets rise, and may have gaps.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +39,18 @@ pub trait Log: Send + Sync {
 
     /// Every record from `offset` on, then each new one. The stream ends after its first error.
     fn read(&self, offset: u64) -> BoxStream<'static, Result<Record>>;
+}
+
+impl dyn Log + '_ {
+    /// Those of its records that can be read. Each of the others is named in a warning.
+    pub fn decode<T: codec::Encoding>(&self, records: &[Record]) -> Vec<T> {
+        let decode = |Record { offset, value }: &Record| {
+            let name = self.name();
+            let passed = |error: &_| tracing::warn!("passed over {name} record {offset}: {error}");
+            codec::decode(value).inspect_err(passed).ok()
+        };
+        records.iter().filter_map(decode).collect()
+    }
 }
 
 /// The right to append to a log.

@@ -95,7 +95,8 @@ impl Seams {
         })
     }
 
-    fn objects(&self, chain: &ChainKey) -> Result<Objects> {
+    /// One chain's objects. It opens no other seam.
+    pub fn objects(&self, chain: &ChainKey) -> Result<Objects> {
         let Some(Buckets { inner, outer, .. }) = &self.0.buckets else {
             return embedded::objects::open(&self.0.config.data_dir, chain);
         };

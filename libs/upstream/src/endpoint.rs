@@ -1,6 +1,6 @@
 //! A node's URL. Providers put keys in the path, query and user info, so only the id is ever shown.
 
-use std::{borrow::Cow, fmt, str::FromStr, sync::Arc};
+use std::{borrow::Cow, fmt, net::{IpAddr, SocketAddr}, str::FromStr, sync::Arc};
 
 use alloy_primitives::{hex, keccak256};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -91,6 +91,17 @@ impl Endpoint {
     /// The whole URL, when it is bare.
     pub fn bare_url(&self) -> Option<&str> {
         self.is_bare().then(|| self.url.as_str())
+    }
+
+    /// Whether it is on this machine or a private network, where calls cost nothing. A name counts
+    /// when every address that it has does.
+    pub async fn is_private(&self) -> bool {
+        let private = |address: SocketAddr| match address.ip().to_canonical() {
+            IpAddr::V4(ip) => ip.is_loopback() || ip.is_private(),
+            IpAddr::V6(ip) => ip.is_loopback() || ip.is_unique_local(),
+        };
+        let found = tokio::net::lookup_host((self.host(), self.port())).await;
+        found.is_ok_and(|mut addresses| addresses.all(private))
     }
 
     /// Whether it uses TLS.

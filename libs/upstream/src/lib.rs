@@ -9,6 +9,8 @@ mod member;
 mod node;
 mod queries;
 mod reply;
+mod server;
+mod state;
 pub mod tls;
 mod ws;
 
@@ -19,4 +21,6 @@ pub use member::{Member, Members};
 pub use node::{LocalNode, NODE_VERSION_PREFIX};
 pub use queries::{BlockQuery, QueryError};
 pub use reply::{Reply, RpcError, TransportError, present};
+pub use server::JsonRpcServer;
+pub use state::StateValues;
 pub use ws::Subscription;

@@ -57,6 +57,17 @@ pub enum TransportError {
     Malformed,
 }
 
+impl RpcError {
+    /// An error object with these members.
+    pub fn new(code: i64, message: String, data: Option<String>) -> Self {
+        let mut object = serde_json::json!({ "code": code, "message": message });
+        if let Some(data) = data {
+            object["data"] = data.into();
+        }
+        Self { code, message, json: object.to_string().into() }
+    }
+}
+
 impl TransportError {
     /// Whether the node certainly did not carry out the request.
     pub fn was_not_sent(&self) -> bool {

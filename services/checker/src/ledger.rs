@@ -1,7 +1,7 @@
 //! The confirmed chain, and the published change that waits to be confirmed.
 //! Invariants: only the newest published head matters, and finality never passes the confirmed head.
 
-use sapwood_chain::{BlockId, BlockRef, Chain, ForkTree, Plan, PlanError, depth_for};
+use sapwood_chain::{BlockId, BlockRef, Chain, Plan, PlanError, Published};
 use sapwood_sdk::v1::{ConfirmedRecord, PublishedRecord};
 
 /// How many final blocks stay in memory, as in a gateway.
@@ -11,21 +11,9 @@ const LONGEST_STEP: u64 = 1024;
 
 pub(crate) struct Ledger {
     confirmed: Option<Chain>,
-    heard: ForkTree,
-    published: Option<BlockId>,
-    finality: Finality,
+    heard: Published,
     epoch: u64,
     depth: Option<u64>,
-}
-
-/// What the last published record says of finality.
-#[derive(Clone, Copy)]
-enum Finality {
-    Stated(BlockId),
-    /// Leafage's publisher states none, so depth decides.
-    Unstated,
-    /// It was written before a recovery, so what it states no longer holds.
-    Void,
 }
 
 /// The chain as it would be with everything published confirmed.
@@ -51,8 +39,7 @@ impl Target {
 
 impl Ledger {
     pub(crate) fn new(confirmed: Option<Chain>, epoch: u64, depth: Option<u64>) -> Self {
-        let (heard, finality) = (ForkTree::default(), Finality::Void);
-        Self { confirmed, heard, published: None, finality, epoch, depth }
+        Self { confirmed, heard: Published::default(), epoch, depth }
     }
 
     pub(crate) fn confirmed(&self) -> Option<&Chain> {
@@ -60,37 +47,27 @@ impl Ledger {
     }
 
     pub(crate) fn published(&self) -> Option<BlockId> {
-        self.published
+        self.heard.tip()
     }
 
-    /// Takes the next published record. Parent hashes decide what it drops, so records that repeat
-    /// or overlap do no harm.
     pub(crate) fn hear(&mut self, record: &PublishedRecord) {
-        let blocks = BlockRef::parse_all(&record.new_blocks).unwrap_or_default();
-        self.published = blocks.last().map(BlockRef::id).or(self.published);
-        self.heard.extend(blocks);
-        self.finality = match BlockId::parse_optional(&record.finalized).ok().flatten() {
-            None => Finality::Unstated,
-            Some(_) if record.epoch < self.epoch => Finality::Void,
-            Some(block) => Finality::Stated(block),
-        };
+        self.heard.hear(record, self.epoch);
     }
 
     /// Takes a block that the log did not supply.
     pub(crate) fn learn(&mut self, block: BlockRef) {
-        self.heard.insert(block);
+        self.heard.blocks.insert(block);
     }
 
     /// `None` until there is a block.
     pub(crate) fn target(&self) -> Result<Option<Target>, PlanError> {
         let Some(confirmed) = &self.confirmed else {
-            let heard = self.published.into_iter().flat_map(|tip| self.heard.ancestry(tip));
+            let heard = self.published().into_iter().flat_map(|tip| self.heard.blocks.ancestry(tip));
             let mut blocks: Vec<_> = heard.copied().collect();
             blocks.reverse();
             let Some(chain) = Chain::from_blocks(&blocks)? else { return Ok(None) };
             // Gateways need every block that a reorg could drop.
-            if let (Finality::Stated(finalized), Some(parent)) =
-                (self.finality, chain.root().parent())
+            if let Some((finalized, parent)) = self.heard.stated_final().zip(chain.root().parent())
                 && finalized.number <= parent.number
             {
                 return Err(PlanError::Missing(parent));
@@ -98,7 +75,7 @@ impl Ledger {
             return Ok(Some(Target { pending_from: chain.root().number, chain }));
         };
         let mut chain = confirmed.clone();
-        let plan = self.published.map(|tip| self.heard.plan(confirmed, tip)).transpose()?;
+        let plan = self.published().map(|tip| self.heard.blocks.plan(confirmed, tip)).transpose()?;
         let added = chain.follow(&plan.unwrap_or_default().added)?.added;
         let pending_from = added.first().map_or(chain.tip().number + 1, |block| block.number);
         Ok(Some(Target { chain, pending_from }))
@@ -118,23 +95,13 @@ impl Ledger {
                 (Chain::from_blocks(&added)?.ok_or(missing)?, Vec::new())
             }
         };
-        let tip = *chain.tip();
-        let finalized = match self.finality {
-            Finality::Stated(block) if block.number <= tip.number => Some(block),
-            Finality::Stated(block) => target.chain.contains(block).then(|| tip.id()),
-            Finality::Unstated => {
-                let depth = self.depth.unwrap_or_else(|| depth_for(chain.root(), &tip));
-                tip.number.checked_sub(depth).and_then(|at| chain.get(at)).map(BlockRef::id)
-            }
-            Finality::Void => None,
-        };
-        finalized.map(|block| chain.finalize(block));
+        self.heard.final_block(&chain, self.depth).map(|block| chain.finalize(block));
         chain.trim(FINAL_BLOCKS_KEPT);
         Ok(Step { plan: Plan { dropped, added }, chain })
     }
 
     pub(crate) fn commit(&mut self, step: Step) {
-        self.heard.prune(step.chain.root().number);
+        self.heard.blocks.prune(step.chain.root().number);
         self.confirmed = Some(step.chain);
     }
 

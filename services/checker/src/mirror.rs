@@ -2,7 +2,7 @@
 //! a restarted leader and an empty disk all resume the same way.
 
 use futures::StreamExt;
-use sapwood_mesh::{Log, Record, Result, codec};
+use sapwood_mesh::{Log, Result};
 use sapwood_sdk::v1::ConfirmedRecord;
 
 use crate::store::Blocks;
@@ -17,7 +17,7 @@ pub(crate) async fn catch_up(log: &dyn Log, blocks: &Blocks) -> Result<u64> {
     let mut count = if last.is_some() { FIRST_READ } else { LONGEST_READ };
     loop {
         let tail = log.tail(count).await?;
-        let mut records: Vec<ConfirmedRecord> = decode_all(log, &tail.records).collect();
+        let mut records: Vec<ConfirmedRecord> = log.decode(&tail.records);
         let known = records.iter().rposition(|record| {
             let hash = record.block.as_ref().map(|block| &block.hash[..]);
             last.is_some_and(|(at, is_fork)| hash == Some(&at[..]) && record.is_fork == is_fork)
@@ -39,20 +39,8 @@ pub(crate) async fn follow(log: &dyn Log, blocks: &Blocks, applied: impl Fn()) -
     applied();
     while let Some(page) = pages.next().await {
         let page = page.into_iter().collect::<Result<Vec<_>>>()?;
-        blocks.apply(decode_all(log, &page).collect(), false).await?;
+        blocks.apply(log.decode(&page), false).await?;
         applied();
     }
     Ok(())
-}
-
-/// The records that can be read. Each of the others is named in the log.
-pub(crate) fn decode_all<T: codec::Encoding>(
-    log: &dyn Log,
-    records: &[Record],
-) -> impl Iterator<Item = T> {
-    records.iter().filter_map(|Record { offset, value }| {
-        let passed =
-            |error: &_| tracing::warn!("passed over {} record {offset}: {error}", log.name());
-        codec::decode(value).inspect_err(passed).ok()
-    })
 }

@@ -9,7 +9,6 @@ use sapwood_sdk::v1::{self, ConfirmedRecord};
 use tokio::time::sleep;
 
 use crate::{
-    mirror,
     role::{Context, RETRY},
     store::View,
 };
@@ -42,7 +41,8 @@ pub(crate) async fn run(context: &Context) -> Infallible {
 async fn write(context: &Context, log: &dyn Log, lock: &Leadership) -> Result<Infallible> {
     let mut writer = lock.writer(log).await?;
     let (mut shared, mut stored) = (Shared::default(), context.stored.subscribe());
-    mirror::decode_all(log, &log.tail(WINDOW).await?.records).for_each(|r| shared.fold(&r));
+    let tail = log.tail(WINDOW).await?;
+    log.decode(&tail.records).iter().for_each(|record| shared.fold(record));
     loop {
         let records = shared.align(&context.blocks.view()?, context.mesh.chain.id)?;
         if records.is_empty() {

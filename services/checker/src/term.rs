@@ -148,7 +148,7 @@ impl Term<'_> {
     /// False when a record follows a recovery that this term has not heard of.
     async fn hear(&mut self, records: &[Record]) -> Result<bool> {
         let mesh = &self.context.mesh;
-        let records: Vec<PublishedRecord> = mirror::decode_all(&*mesh.published, records).collect();
+        let records: Vec<PublishedRecord> = mesh.published.decode(records);
         for record in records {
             if record.epoch > self.epoch {
                 return mesh

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use sapwood_upstream::Options;
 
+use crate::Executing;
+
 /// One chain's publisher.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -21,6 +23,10 @@ pub struct Config {
     pub stall_timeout: Duration,
     /// The limits of calls to upstreams.
     pub upstream: Options,
+    /// How it comes by state diffs, if it stores any.
+    pub executing: Option<Executing>,
+    /// An empty log begins at block 0 and not at the head, as an Archive node needs.
+    pub from_genesis: bool,
 }
 
 impl Default for Config {
@@ -32,6 +38,8 @@ impl Default for Config {
             retain_blocks: 8192,
             stall_timeout: Duration::from_secs(10),
             upstream: Options::default(),
+            executing: None,
+            from_genesis: false,
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod choice;
 mod config;
+mod execute;
 mod fetch;
 mod ledger;
 mod metrics;
@@ -23,5 +24,6 @@ mod upstreams;
 mod watcher;
 
 pub use config::Config;
+pub use execute::{Executing, Source, suitability};
 pub use metrics::Metrics;
 pub use role::Publisher;

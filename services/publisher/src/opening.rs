@@ -8,7 +8,7 @@ use sapwood_chain::{BlockId, BlockRef, Chain, DEFAULT_DEPTH, ForkTree, depth_for
 use sapwood_upstream::{BlockQuery, Client, QueryError};
 use tokio::time::{Instant, timeout};
 
-use crate::{choice::Sighting, fetch, ledger::MAX_WINDOW, upstreams::Upstreams};
+use crate::{Config, choice::Sighting, fetch, ledger::MAX_WINDOW, upstreams::Upstreams};
 
 /// How long the upstreams that have answered wait for the others.
 const QUORUM_WAIT: Duration = Duration::from_secs(2);
@@ -40,7 +40,7 @@ impl Opening {
     pub(crate) async fn propose(
         &mut self,
         upstreams: &mut Upstreams,
-        depth: Option<u64>,
+        config: &Config,
     ) -> Result<Option<Chain>, OpeningError> {
         let candidates: Vec<_> = (upstreams.choice.sightings())
             .filter_map(|(id, sighting)| {
@@ -66,7 +66,13 @@ impl Opening {
         let others = candidates.iter().filter_map(|candidate| candidate.sighting.tag);
         let tag = chosen.sighting.tag.or(others.max_by_key(|tag| tag.number));
 
-        match self.window(chosen, tag, depth, upstreams).await {
+        let blocks = match config.from_genesis {
+            true => chosen.client.block(BlockQuery::Number(0)).await.and_then(|genesis| {
+                Ok(vec![genesis.ok_or(QueryError::Unexpected("it lacks block 0".into()))?])
+            }),
+            false => self.window(chosen, tag, config.finality_depth, upstreams).await,
+        };
+        match blocks {
             Ok(blocks) => Ok(Chain::from_blocks(&blocks).ok().flatten()),
             Err(source) => {
                 self.failed.retain(|id| *id != chosen.id);

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     choice::Supplier,
+    execute::Executor,
     fetch::{CONCURRENCY, first_success, is_transient},
     prune::Pruner,
     role::Context,
@@ -29,6 +30,9 @@ pub(crate) enum ProduceError {
 pub(crate) struct Producer {
     context: Arc<Context>,
     pub(crate) pruner: Pruner,
+    executor: Option<Executor>,
+    /// Lower blocks are not executed: no node will start from them.
+    pub(crate) execute_from: u64,
     /// What earlier attempts at the next record have stored.
     stored: B256Set,
     /// Since when the upstreams have failed to supply the next record.
@@ -58,6 +62,8 @@ impl Producer {
     pub(crate) fn new(context: Arc<Context>) -> Self {
         let pruner = Pruner::start(context.clone());
         Self {
+            executor: Executor::new(&context),
+            execute_from: 0,
             context,
             pruner,
             stored: B256Set::default(),
@@ -152,6 +158,9 @@ impl Producer {
             }
         };
         storing.map_err(|error| ProduceError::Unstored(block, error))?;
+        if let Some(executor) = self.executor.as_ref().filter(|_| block.number >= self.execute_from) {
+            executor.produce(block, suppliers, lenient).await?;
+        }
         Ok((block, material))
     }
 }

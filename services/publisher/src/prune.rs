@@ -100,6 +100,7 @@ async fn sweep(context: &Context, heights: &Heights, floor: u64) -> Result<()> {
     let old: Vec<_> =
         heights.lock().iter().filter(|(_, height)| **height < floor).map(|(h, _)| *h).collect();
     for hash in old {
+        context.mesh.objects.delete_executed(hash).await?;
         context.mesh.objects.delete_block(hash).await?;
         heights.lock().remove(&hash);
         context.status.meters.pruned.inc();

@@ -19,6 +19,7 @@ pub(crate) enum Part {
     Record,
     Finality,
     Pruning,
+    Execution,
 }
 
 pub(crate) struct Status {

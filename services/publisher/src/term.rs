@@ -68,8 +68,8 @@ impl Term<'_> {
         let mut opening = Opening::default();
         loop {
             self.upstreams.sync(None);
-            let (depth, started) = (self.context.config.finality_depth, Instant::now());
-            let chain = match opening.propose(&mut self.upstreams, depth).await {
+            let started = Instant::now();
+            let chain = match opening.propose(&mut self.upstreams, &self.context.config).await {
                 Ok(Some(chain)) => chain,
                 Ok(None) => {
                     self.upstreams.changed().await;
@@ -81,10 +81,12 @@ impl Term<'_> {
                 }
             };
             let blocks: Vec<_> = chain.iter().copied().collect();
+            self.producer.execute_from = chain.tip().number;
             if let Err(error) = self.producer.prepare(&blocks, false, &mut self.upstreams).await {
                 self.back_off(error).await;
                 continue;
             }
+            self.producer.execute_from = 0;
             let (ledger, record) = Ledger::open(chain, self.epoch);
             self.append(&record, &ledger, started).await?;
             tracing::info!("publishing from block {}", ledger.chain().tip());

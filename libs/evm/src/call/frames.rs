@@ -4,7 +4,8 @@
 use alloy_primitives::{Address, B256, Bytes, Log, U256};
 use revm::{
     bytecode::opcode as op,
-    context::CreateScheme,
+    Inspector,
+    context::{ContextTr, CreateScheme},
     handler::FrameResult,
     interpreter::{
         CallScheme, FrameInput, InstructionResult, Interpreter, interpreter_types::Jumps,
@@ -14,7 +15,7 @@ use revm::{
 use super::{
     CallError, Session,
     engine::{Ctx, Tracer},
-    outcome::{Outcome, Site},
+    outcome::{Outcome, Site, failure_text},
     request::Message,
 };
 
@@ -22,8 +23,8 @@ use super::{
 const ENTRY_BYTES: usize = 2048;
 
 /// A call, a creation or a self-destruction.
-#[derive(Default)]
-pub(super) struct Frame {
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Frame {
     /// The instruction that starts such a frame.
     pub(super) opcode: u8,
     pub(super) parent: Option<usize>,
@@ -46,6 +47,7 @@ pub(super) struct Frame {
 }
 
 /// Something that a frame did.
+#[derive(Clone, Debug)]
 pub(super) enum Entry {
     /// It started the frame at this place in the list.
     Frame(usize),
@@ -54,6 +56,20 @@ pub(super) enum Entry {
 }
 
 impl Frame {
+    /// A frame that never ran, and whose input is its output.
+    pub(super) fn synthetic(opcode: u8, to: Address, value: U256, code: Bytes) -> Self {
+        let (to, value, input) = (Some(to), Some(value), code.clone());
+        Self { opcode, to, value, input, output: code, ..Self::default() }
+    }
+
+    /// Each of its logs, after its position in the frame and its index in the transaction.
+    pub(super) fn logs(&self) -> impl Iterator<Item = (usize, usize, &Log)> {
+        self.entries.iter().enumerate().filter_map(|(position, entry)| match entry {
+            Entry::Log(index, log) => Some((position, *index, log)),
+            Entry::Frame(_) => None,
+        })
+    }
+
     pub(super) fn is_creation(&self) -> bool {
         matches!(self.opcode, op::CREATE | op::CREATE2)
     }
@@ -66,8 +82,19 @@ impl Frame {
     }
 }
 
-#[derive(Default)]
-struct Frames {
+/// For each frame, whether it or a descendant that did not fail wrote to storage.
+pub(super) fn storage_changes(frames: &[Frame]) -> Vec<bool> {
+    let mut changes: Vec<_> = frames.iter().map(|frame| frame.writes_storage).collect();
+    for (index, frame) in frames.iter().enumerate().rev() {
+        if let Some(parent) = frame.parent.filter(|_| frame.error.is_none()) {
+            changes[parent] |= changes[index];
+        }
+    }
+    changes
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Frames {
     list: Vec<Frame>,
     current: Option<usize>,
     logs_seen: usize,
@@ -98,23 +125,17 @@ impl Frames {
         self.logs_seen = logs.len();
     }
 
-    /// The frames of a transaction that was given `gas`. The first accounts for all of it.
-    fn finish(mut self, gas: u64, outcome: &Outcome) -> Vec<Frame> {
-        if let Some(root) = self.list.first_mut() {
-            (root.gas, root.gas_used) = (gas, outcome.gas_used);
+    /// The frames of the transaction that has just ended.
+    pub(crate) fn take(&mut self) -> Vec<Frame> {
+        let mut list = std::mem::take(self).list;
+        for index in 0..list.len() {
+            let Frame { parent, ref error, .. } = list[index];
+            list[index].undone = error.is_some() || parent.is_some_and(|parent| list[parent].undone);
         }
-        for index in 0..self.list.len() {
-            let Frame { parent, ref error, .. } = self.list[index];
-            let undone = error.is_some() || parent.is_some_and(|parent| self.list[parent].undone);
-            self.list[index].undone = undone;
-        }
-        self.list
+        list
     }
-}
 
-impl Tracer for Frames {
-    fn enter(&mut self, ctx: &Ctx<'_, '_>, input: &FrameInput) {
-        self.collect_logs(ctx);
+    fn open(&mut self, ctx: &impl ContextTr, input: &FrameInput) {
         let frame = match input {
             FrameInput::Call(call) => {
                 let (opcode, from) = match call.scheme {
@@ -151,8 +172,7 @@ impl Tracer for Frames {
         self.current = Some(self.push(frame));
     }
 
-    fn exit(&mut self, ctx: &Ctx<'_, '_>, result: &FrameResult, error: Option<&str>) {
-        self.collect_logs(ctx);
+    fn close(&mut self, result: &FrameResult, error: Option<&str>) {
         let Some(frame) = self.current.map(|current| &mut self.list[current]) else { return };
         let status = result.instruction_result();
         frame.error = error.map(str::to_owned);
@@ -166,6 +186,48 @@ impl Tracer for Frames {
         }
         self.bytes += 3 * frame.output.len();
         self.current = frame.parent;
+    }
+}
+
+/// Watches a block's transactions. Unlike [`Tracer`], it also sees the logs of frames that fail.
+impl<C: ContextTr> Inspector<C> for Frames {
+    fn frame_start(&mut self, ctx: &mut C, input: &mut FrameInput) -> Option<FrameResult> {
+        self.open(ctx, input);
+        None
+    }
+
+    fn frame_end(&mut self, _: &mut C, _: &FrameInput, result: &mut FrameResult) {
+        let status = result.instruction_result();
+        self.close(result, (!status.is_ok()).then(|| failure_text(status, None)).as_deref());
+    }
+
+    fn step(&mut self, interpreter: &mut Interpreter, _: &mut C) {
+        if let (op::SSTORE, Some(current)) = (interpreter.bytecode.opcode(), self.current) {
+            self.list[current].writes_storage = true;
+        }
+    }
+
+    fn log(&mut self, _: &mut C, log: Log) {
+        if let Some(current) = self.current {
+            self.list[current].entries.push(Entry::Log(self.logs_seen, log));
+            self.logs_seen += 1;
+        }
+    }
+
+    fn selfdestruct(&mut self, from: Address, heir: Address, value: U256) {
+        self.push(Frame { from, ..Frame::synthetic(op::SELFDESTRUCT, heir, value, Bytes::new()) });
+    }
+}
+
+impl Tracer for Frames {
+    fn enter(&mut self, ctx: &Ctx<'_, '_>, input: &FrameInput) {
+        self.collect_logs(ctx);
+        self.open(ctx, input);
+    }
+
+    fn exit(&mut self, ctx: &Ctx<'_, '_>, result: &FrameResult, error: Option<&str>) {
+        self.collect_logs(ctx);
+        self.close(result, error);
     }
 
     fn step(&mut self, ctx: &Ctx<'_, '_>, interpreter: &Interpreter) {
@@ -210,7 +272,11 @@ impl Session<'_> {
         let (outcome, state) = self.run_for_state(message, Some(&mut frames))?;
         self.meter.retain(frames.bytes)?;
         self.state.commit(state);
-        let frames = frames.finish(gas, &outcome);
+        let mut frames = frames.take();
+        // The first frame accounts for all of the transaction's gas.
+        if let Some(root) = frames.first_mut() {
+            (root.gas, root.gas_used) = (gas, outcome.gas_used);
+        }
         Ok((outcome, frames))
     }
 }

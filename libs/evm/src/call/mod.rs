@@ -2,11 +2,12 @@
 //! Leafage's multicalls and simulations. The standard methods answer as geth does.
 
 mod access_list;
+pub(crate) mod block_file;
 mod call_trace;
 mod engine;
 mod error;
 mod estimate;
-mod frames;
+pub(crate) mod frames;
 mod meter;
 mod multicall;
 mod outcome;
@@ -66,6 +67,11 @@ impl BlockContext {
         cfg.disable_nonce_check = true;
         cfg.disable_eip3607 = true;
         Ok(Self { gas_table: gas_table_spec(cfg.spec), rules, hash, header, cfg, block })
+    }
+
+    /// The block's header.
+    pub fn header(&self) -> &Header {
+        &self.header
     }
 
     /// The rules that it was made with.

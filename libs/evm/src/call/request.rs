@@ -33,6 +33,13 @@ pub struct CallRequest {
 }
 
 impl CallRequest {
+    /// What calls of a similar cost have in common: the contract, the function, and roughly the
+    /// size of the input.
+    pub fn shape(&self) -> impl std::hash::Hash {
+        let input = self.input.as_ref().or(self.data.as_ref()).map_or(&[][..], |input| input);
+        (self.to, input.first_chunk::<4>().copied(), input.len().checked_ilog2())
+    }
+
     pub(super) fn calldata(&self) -> Bytes {
         self.input.as_ref().or(self.data.as_ref()).cloned().unwrap_or_default()
     }

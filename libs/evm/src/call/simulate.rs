@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{
     CallError, CallRequest, Session,
-    frames::{Entry, Frame},
+    frames::{Entry, Frame, storage_changes},
     multicall::Stats,
     outcome::{Outcome, opcode_name},
 };
@@ -61,7 +61,7 @@ struct Event {
     data: Bytes,
 }
 
-fn id(text: String) -> String {
+pub(super) fn id(text: String) -> String {
     hex::encode(Md5::digest(text))
 }
 
@@ -70,12 +70,7 @@ impl Item {
         let (code, err) = outcome.result.err().map(|error| error.for_leafage()).unwrap_or_default();
         let mut item = Self { code, err, gas_used: outcome.gas_used, ..Self::default() };
 
-        let mut changes: Vec<_> = frames.iter().map(|frame| frame.writes_storage).collect();
-        for (index, frame) in frames.iter().enumerate().rev() {
-            if let Some(parent) = frame.parent.filter(|_| frame.error.is_none()) {
-                changes[parent] |= changes[index];
-            }
-        }
+        let changes = storage_changes(frames);
         // The parent's id and the position in it, for each frame that is listed.
         let mut places = vec![None; frames.len()];
         if let Some(root) = places.first_mut() {

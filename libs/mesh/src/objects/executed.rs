@@ -223,6 +223,16 @@ impl Objects {
         delete(&self.inner, self.path(hash, "execution")).await
     }
 
+    /// Stores one of a snapshot's objects.
+    pub async fn put_snapshot(&self, name: &str, body: Bytes) -> Result<()> {
+        put(&self.inner, self.key(format_args!("snapshots/{name}")), body).await
+    }
+
+    /// One of a snapshot's objects, if it is stored.
+    pub async fn snapshot(&self, name: &str) -> Result<Option<Bytes>> {
+        read(&*self.inner, &self.key(format_args!("snapshots/{name}")), "a snapshot").await
+    }
+
     fn key(&self, name: impl std::fmt::Display) -> Path {
         format!("{}/{name}", self.chain.joined('/')).into()
     }

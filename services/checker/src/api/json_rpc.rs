@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Request, Response, StatusCode, header};
+use http::{Request, Response, StatusCode};
 use jsonrpsee::{
     RpcModule,
     core::RpcResult,
-    server::{Server, ServerConfig, stop_channel},
     types::{ErrorObject, ErrorObjectOwned, Params, error::INVALID_PARAMS_CODE},
 };
 use sapwood_chain::{B256, json::parse_height};
+use sapwood_upstream::JsonRpcServer;
 use serde::Serialize;
 use serde_json::Value;
 use tonic::{Status, body::Body};
-use tower::Service;
 
 use super::{Checkers, lookups::Wanted};
 use crate::role::Context;
@@ -30,26 +29,14 @@ struct Info {
     is_fork: bool,
 }
 
-pub(super) async fn answer(checkers: &Checkers, mut request: Request<Body>) -> Response<Body> {
-    let refuse = |status, reason: &str| {
-        let mut response = Response::new(Body::new(format!("{reason}\n")));
-        *response.status_mut() = status;
-        response
-    };
-    let context = match checkers.select(request.uri().path().trim_matches('/')) {
-        Ok(context) => context,
-        Err(status) => return refuse(StatusCode::NOT_FOUND, status.message()),
-    };
-    // Leafage's checker takes any content type, and nothing here changes anything.
-    request
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    let (stop, _running) = stop_channel();
-    let server = Server::builder().set_config(ServerConfig::builder().http_only().build());
-    let mut service = server.to_service_builder().build(methods(context), stop);
-    match service.call(request).await {
-        Ok(response) => response.map(Body::new),
-        Err(error) => refuse(StatusCode::BAD_REQUEST, &error.to_string()),
+pub(super) async fn answer(checkers: &Checkers, request: Request<Body>) -> Response<Body> {
+    match checkers.select(request.uri().path().trim_matches('/')) {
+        Ok(context) => JsonRpcServer::new(methods(context)).answer(request).await,
+        Err(status) => {
+            let mut response = Response::new(Body::new(format!("{}\n", status.message())));
+            *response.status_mut() = StatusCode::NOT_FOUND;
+            response
+        }
     }
 }
 

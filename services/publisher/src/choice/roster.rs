@@ -27,6 +27,7 @@ pub(crate) struct Supplier {
     /// Whether it is known to have the block.
     pub(crate) holds: bool,
     pub(crate) has_logs: bool,
+    pub(crate) fallback: bool,
 }
 
 impl ForkChoice {
@@ -95,6 +96,7 @@ impl ForkChoice {
         let supplier = |source: &Source| Supplier {
             id: source.id.clone(),
             holds: holds(source),
+            fallback: source.fallback,
             has_logs: source.has_logs,
         };
         sources.into_iter().map(supplier).collect()

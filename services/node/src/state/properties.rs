@@ -1,0 +1,1 @@
+//! Guarantee 6.
