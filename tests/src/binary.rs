@@ -9,7 +9,8 @@ use std::{
     sync::LazyLock,
 };
 
-use sapwood_sdk::v1::{ChainStatus, GetStatusRequest, admin_service_client::AdminServiceClient};
+use sapwood_chain::BlockRef;
+use sapwood_sdk::v1::{BackendStatus, ChainStatus, GetStatusRequest, NodeState, admin_service_client::AdminServiceClient};
 use serde_json::Value;
 
 use crate::{
@@ -84,6 +85,12 @@ impl Launch {
     pub fn data_from(self, dir: &Path) -> Self {
         let copy = Command::new("cp").arg("-R").arg(dir).arg(self.0.data_dir()).status();
         assert!(copy.expect("cp").success());
+        self
+    }
+
+    /// Starts it on this very data folder.
+    pub fn data_linked_to(self, dir: &Path) -> Self {
+        std::os::unix::fs::symlink(dir, self.0.data_dir()).expect("a link");
         self
     }
 
@@ -177,6 +184,29 @@ impl Sapwood {
     /// Its metrics, as text.
     pub async fn metrics(&self) -> String {
         self.admin().get("/metrics").await.expect("metrics").text().to_owned()
+    }
+
+    /// The sum of the series of a metric whose labels hold this text.
+    pub async fn metric(&self, name: &str, label: &str) -> u64 {
+        let text = self.metrics().await;
+        let series = text.lines().filter(|line| line.starts_with(name) && line.contains(label));
+        series.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum()
+    }
+
+    /// The query node in its own process, as its gateway sees it.
+    pub async fn node(&self) -> Option<BackendStatus> {
+        self.status().await.backends.into_iter().find(|backend| backend.id.starts_with("node_"))
+    }
+
+    /// Waits until `latest` is this block, and the query node in its own process serves it.
+    pub async fn node_reaches(&self, block: BlockRef) {
+        let id = Some(block.id().into());
+        let expected = (id.clone(), Some((id, NodeState::CaughtUp, String::new())));
+        eventually_eq("the query node", expected, async || {
+            let node = self.node().await.map(|node| (node.head.clone(), node.state(), node.problem));
+            (self.status().await.latest, node)
+        })
+        .await;
     }
 
     /// The status of each of its chains.

@@ -26,7 +26,7 @@ pub use link::Link;
 pub use port::Port;
 pub use process::{Process, Ready};
 pub use scripted::{Answer, Call, ScriptedChain, ScriptedNode};
-pub use servers::{Anvil, Branch, Emitter, Etcd, Kafka, PASSWORD, S3, USER};
+pub use servers::{Anvil, Branch, Emitter, Etcd, Geth, Kafka, PASSWORD, S3, USER};
 pub use stream::{Fold, Subscriber};
 pub use tools::tool;
 pub use wait::{PATIENCE, eventually, eventually_eq, within};

@@ -3,12 +3,14 @@
 mod anvil;
 mod emitter;
 mod etcd;
+mod geth;
 mod kafka;
 mod s3;
 
 pub use anvil::{Anvil, Branch};
 pub use emitter::Emitter;
 pub use etcd::Etcd;
+pub use geth::Geth;
 pub use kafka::Kafka;
 pub use s3::S3;
 
