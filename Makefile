@@ -5,7 +5,7 @@ TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := scripts/install-tools
 SHELL_SCRIPTS := .ci/run scripts/install-tools scripts/protoc
 
-.PHONY: build run test lint bench
+.PHONY: build run test conformance lint bench
 
 # Builds target/release/sapwood.
 build:
@@ -22,17 +22,25 @@ test:
 	$(CARGO) build --locked --workspace --all-targets
 	SAPWOOD_BIN=$(TARGET_DIR)/debug/sapwood $(CARGO) test --locked --workspace --no-fail-fast
 
+# Runs the cases of ethereum/execution-apis. CASES is a copy of that repository's tests folder.
+conformance:
+	@test -f "$(CASES)/chain.rlp" || { echo "give CASES=FOLDER, which holds chain.rlp" >&2; exit 1; }
+	@$(TOOLS) protoc geth
+	$(CARGO) build --locked --workspace --all-targets
+	SAPWOOD_BIN=$(TARGET_DIR)/debug/sapwood SAPWOOD_CASES=$(abspath $(CASES)) \
+		$(CARGO) test --locked --workspace --test conformance
+
 lint:
 	@$(TOOLS) protoc rustfmt clippy buf shellcheck
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
+	$(CARGO) clippy --locked --workspace --all-targets --test conformance -- --deny warnings
 	.tools/bin/shellcheck $(SHELL_SCRIPTS)
 	.tools/bin/buf lint
 	@if tag=$$(git describe --tags --abbrev=0 --match 'v[0-9]*' 2>/dev/null); then \
 		set -x; .tools/bin/buf breaking --against ".git#tag=$$tag"; \
 	fi
 
-# Measures the release build beside nginx.
+# Measures the release build beside its peers. ARGS=--help lists the options.
 bench: build
-	@$(TOOLS) anvil nginx wrk
-	SAPWOOD_BIN=$(TARGET_DIR)/release/sapwood $(CARGO) bench --locked --package sapwood-tests --bench gateway -- $(ARGS)
+	@$(TOOLS) anvil etcd geth nginx
+	SAPWOOD_BIN=$(TARGET_DIR)/release/sapwood $(CARGO) bench --locked --package sapwood-tests --bench suite -- $(ARGS)

@@ -1,0 +1,60 @@
+//! The proxies that the gateway is measured beside.
+
+use std::{fs, path::Path};
+
+use sapwood_tests::{Anvil, Etcd, Port, Process, Ready, tool};
+use serde_json::json;
+
+use crate::race::{Contender, under_test};
+
+/// One worker, kept-alive connections on both sides, and no access log.
+pub(crate) async fn nginx(backend: &Port) -> (Contender, Process) {
+    let port = Port::reserve();
+    let mut process = Process::new("nginx", tool("nginx"), Ready::Listening(port.addr()));
+    let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+    let folders = folders.map(|name| format!("{name}_temp_path {name};")).concat();
+    let config = format!(
+        "daemon off; master_process off; pid pid; events {{ worker_connections 4096; }}
+        http {{
+            access_log off; keepalive_requests 100000000; client_body_buffer_size 1m; {folders}
+            upstream node {{ server {backend}; keepalive 256; keepalive_requests 100000000; }}
+            server {{
+                listen {port};
+                location / {{
+                    proxy_pass http://node; proxy_http_version 1.1; proxy_set_header Connection \"\";
+                }}
+            }}
+        }}"
+    );
+    let dir = process.dir().to_owned();
+    fs::write(dir.join("nginx.conf"), config).expect("a file");
+    process.command().args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir);
+    under_test(process.restart()).await;
+    (Contender::new("nginx", port.url(), &process), process)
+}
+
+/// With one State node in its etcd, and only errors logged.
+pub(crate) async fn nodex_proxy(program: &Path, backend: &Port) -> (Contender, Process, Etcd) {
+    let devices = fs::read_to_string("/proc/net/route").expect("the routing table");
+    assert!(
+        devices.lines().count() <= 1,
+        "nodex-proxy listens on every interface: run this in a network namespace that has only loopback"
+    );
+    let (etcd, port, metrics) = (Etcd::start().await, Port::reserve(), Port::reserve());
+    let (chain, number) = (Anvil::CHAIN_ID, backend.addr().port());
+    let node = json!({ "stateType": 1, "address": "127.0.0.1", "port": number, "nodeType": 1 });
+    etcd.put(&format!("{chain}/nodes/127.0.0.1_{number}"), &node.to_string()).await;
+    etcd.put(&format!("{chain}/lastBlockNumber"), r#"{"latestBlockNumber":"0x1"}"#).await;
+    let config = json!({
+        "listen": port.addr().port().to_string(),
+        "metric_listen": metrics.addr().port().to_string(),
+        "log_level": "error",
+        "etcd_endpoints": [etcd.url()],
+        "proxy_config": { "node_select_strategy": "random" },
+    });
+    let mut process = Process::new("nodex-proxy", program, Ready::Listening(port.addr()));
+    fs::write(process.dir().join("config.yaml"), config.to_string()).expect("a file");
+    process.command().args(["-config", "config.yaml"]);
+    under_test(process.restart()).await;
+    (Contender::new("nodex-proxy", format!("{}/{chain}", port.url()), &process), process, etcd)
+}
