@@ -54,7 +54,9 @@ fn start(command: Command, layered: &Layered) -> Result<()> {
             Command::Checker(settings) => run::run(Roles::Checker, *settings).await,
             Command::Publisher(settings) => run::run(Roles::Publisher, *settings).await,
             Command::Node { task: None, settings } => run::run(Roles::Node, *settings).await,
-            Command::Node { task: Some(NodeCommand::Snapshot(task)), .. } => snapshot::run(task).await,
+            Command::Node { task: Some(NodeCommand::Snapshot(task)), .. } => {
+                snapshot::run(task).await
+            }
             Command::Watch(watch) => watch.run().await,
             Command::Status(status) => status.run().await,
             Command::Admin(admin) => admin.run().await,

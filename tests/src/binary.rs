@@ -10,7 +10,10 @@ use std::{
 };
 
 use sapwood_chain::BlockRef;
-use sapwood_sdk::v1::{BackendStatus, ChainStatus, GetStatusRequest, NodeState, admin_service_client::AdminServiceClient};
+use sapwood_sdk::v1::{
+    BackendStatus, ChainStatus, GetStatusRequest, NodeState,
+    admin_service_client::AdminServiceClient,
+};
 use serde_json::Value;
 
 use crate::{
@@ -203,7 +206,8 @@ impl Sapwood {
         let id = Some(block.id().into());
         let expected = (id.clone(), Some((id, NodeState::CaughtUp, String::new())));
         eventually_eq("the query node", expected, async || {
-            let node = self.node().await.map(|node| (node.head.clone(), node.state(), node.problem));
+            let node =
+                self.node().await.map(|node| (node.head.clone(), node.state(), node.problem));
             (self.status().await.latest, node)
         })
         .await;

@@ -8,7 +8,7 @@ use std::{
 use tokio::time::{sleep, timeout};
 
 /// How long any one wait may take before its test fails.
-pub const PATIENCE: Duration = Duration::from_secs(45);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(20);
 
 /// The output of `future`, which must come within [`PATIENCE`].

@@ -29,8 +29,11 @@ pub(super) async fn choose(process: &Process, id: u64, members: &[Member]) -> Op
     };
     match &verdict {
         Ok(why) => tracing::info!("executing chain {id}, {why}"),
-        Err(why) => tracing::info!("not executing chain {id}, so its backends answer every query: {why}"),
+        Err(why) => {
+            tracing::info!("not executing chain {id}, so its backends answer every query: {why}")
+        }
     }
-    let source = given.write_node.as_ref().map_or(Source::Replay, |url| Source::WriteNode(url.0.clone()));
+    let source =
+        given.write_node.as_ref().map_or(Source::Replay, |url| Source::WriteNode(url.0.clone()));
     verdict.ok().map(|_| Executing { source, genesis })
 }

@@ -118,9 +118,13 @@ fn needs_demo(roles: Roles, settings: &Settings) -> Result<bool> {
             }
         }
     }
-    ensure!(roles != Roles::Node || settings.backends.chain_id.len() < 2, "a node serves one chain");
+    ensure!(
+        roles != Roles::Node || settings.backends.chain_id.len() < 2,
+        "a node serves one chain"
+    );
     match roles {
         _ if has_backends || (has_etcd && has_ids) => Ok(false),
+        Roles::Node if has_ids && !settings.seams.kafka.is_empty() => Ok(false),
         Roles::All if !has_ids => Ok(true),
         Roles::Gateway => {
             ensure!(has_etcd, "a gateway needs --etcd, or a backend such as --upstream URL");

@@ -1,6 +1,9 @@
 //! The roles in this process, for each of its chains.
 
-use std::{collections::{BTreeMap, BTreeSet}, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use alloy_genesis::Genesis;
 use anyhow::{Context, Result, ensure};
@@ -90,7 +93,8 @@ impl Process {
         let checker_metrics = checks.then(|| sapwood_checker::Metrics::register(&mut metrics));
         let publisher_metrics = (roles.include(Roles::Publisher))
             .then(|| sapwood_publisher::Metrics::register(&mut metrics));
-        let node_metrics = roles.include(Roles::Node).then(|| sapwood_node::Metrics::register(&mut metrics));
+        let node_metrics =
+            roles.include(Roles::Node).then(|| sapwood_node::Metrics::register(&mut metrics));
         Ok(Self {
             genesis: settings.execution.genesis()?,
             node_metrics,
@@ -118,7 +122,10 @@ impl Process {
             chain.members.send_modify(|known| known.extend(members));
             return Ok(());
         }
-        ensure!(self.roles != Roles::Node || self.node().is_none(), "a node serves one chain, not also {key}");
+        ensure!(
+            self.roles != Roles::Node || self.node().is_none(),
+            "a node serves one chain, not also {key}"
+        );
         let executing = match self.roles.include(Roles::Publisher) {
             true => execution::choose(self, id, &members).await,
             false => None,
@@ -139,14 +146,20 @@ impl Process {
         executing: Option<Executing>,
         stop: &CancellationToken,
     ) -> Result<Chain> {
-        let (upstreams, members) = (watch::Sender::new(members.clone()), watch::Sender::new(members));
+        let (upstreams, members) =
+            (watch::Sender::new(members.clone()), watch::Sender::new(members));
         let mut chain = Chain { upstreams, members, node: None, checker: None, publisher: None };
         let alone = self.roles == Roles::Node;
         if let Some(metrics) = self.node_metrics.as_ref().filter(|_| alone || executing.is_some()) {
-            let mut config = self.settings.node_config(self.id.clone(), key.id, self.genesis_of(key.id).as_deref())?;
+            let mut config = self.settings.node_config(
+                self.id.clone(),
+                key.id,
+                self.genesis_of(key.id).as_deref(),
+            )?;
             config.advertise = alone.then(|| self.address.clone());
             let (pool, upstreams) = (config.kind.pool(), chain.upstreams.subscribe());
-            let node = Node::start(config, self.seams.mesh(key)?, upstreams, metrics, stop.clone())?;
+            let node =
+                Node::start(config, self.seams.mesh(key)?, upstreams, metrics, stop.clone())?;
             let endpoint = Endpoint::local(format!("node_{}", self.id), Arc::new(node.clone()));
             chain.members.send_modify(|members| members.push(Member { endpoint, pool }));
             chain.node = Some(node);

@@ -22,12 +22,17 @@ pub(super) async fn show(process: &Process) -> Infallible {
         for status in process.statuses() {
             for Progress { task, done, total } in status.progress {
                 let name = format!("chain {}: {task}", status.chain);
-                let new = || ProgressBar::new(total).with_style(style.clone()).with_prefix(name.clone());
-                let bar = finished.remove(&name).unwrap_or_else(|| screen.add(new().with_position(done)));
+                let new =
+                    || ProgressBar::new(total).with_style(style.clone()).with_prefix(name.clone());
+                let bar =
+                    finished.remove(&name).unwrap_or_else(|| screen.add(new().with_position(done)));
                 bar.set_length(total);
                 bar.set_position(done);
                 if screen.is_hidden() && redraws % REDRAWS_PER_LINE == 0 {
-                    tracing::info!("{name}: {done} of {total} blocks, {} left", HumanDuration(bar.eta()));
+                    tracing::info!(
+                        "{name}: {done} of {total} blocks, {} left",
+                        HumanDuration(bar.eta())
+                    );
                 }
                 bars.insert(name, bar);
             }

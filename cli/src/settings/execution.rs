@@ -79,7 +79,9 @@ impl Execution {
 
     /// A node that keeps all of the state needs every diff, unless a snapshot has started it.
     pub(crate) fn starts_at_genesis(&self) -> bool {
-        self.from_genesis || self.keep == Some(Keep::Archive) || self.keep == Some(Keep::State) && self.genesis.is_some()
+        self.from_genesis
+            || self.keep == Some(Keep::Archive)
+            || self.keep == Some(Keep::State) && self.genesis.is_some()
     }
 
     pub(crate) fn genesis(&self) -> Result<Option<Arc<Genesis>>> {
@@ -99,7 +101,12 @@ impl Execution {
 }
 
 impl Settings {
-    pub(crate) fn node_config(&self, id: String, chain_id: u64, genesis: Option<&Genesis>) -> Result<Config> {
+    pub(crate) fn node_config(
+        &self,
+        id: String,
+        chain_id: u64,
+        genesis: Option<&Genesis>,
+    ) -> Result<Config> {
         let given = &self.execution;
         let rules = genesis.map(|genesis| Rules::from_genesis(&genesis.config)).transpose()?;
         Ok(Config {
@@ -107,7 +114,9 @@ impl Settings {
             kind: match given.keep {
                 Some(Keep::Archive) => Kind::Archive,
                 Some(Keep::State) => Kind::State,
-                None if self.backends.members()?.is_empty() && !self.seams.kafka.is_empty() => Kind::State,
+                None if self.backends.members()?.is_empty() && !self.seams.kafka.is_empty() => {
+                    Kind::State
+                }
                 None | Some(Keep::OnDemand) => Kind::OnDemand,
             },
             data_dir: self.data_dir.clone(),

@@ -153,7 +153,11 @@ impl Settings {
         }
     }
 
-    pub(crate) fn publisher_config(&self, id: String, executing: Option<Executing>) -> PublisherConfig {
+    pub(crate) fn publisher_config(
+        &self,
+        id: String,
+        executing: Option<Executing>,
+    ) -> PublisherConfig {
         let from_genesis = self.execution.starts_at_genesis();
         PublisherConfig {
             id,

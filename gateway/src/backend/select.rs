@@ -119,7 +119,8 @@ fn rank(
         // Only a whole index can say that a transaction does not exist.
         need.spec.route == Route::Lookup && floor > 0,
         // A query node answers `eth_baseFee` in Leafage's shape.
-        (need.pending || need.spec.name == "eth_baseFee") && status.kind != Some(NodeKind::Ordinary),
+        (need.pending || need.spec.name == "eth_baseFee")
+            && status.kind != Some(NodeKind::Ordinary),
         need.spec.leafage && status.kind == Some(NodeKind::Ordinary),
     ] {
         rank += 10 * u8::from(worse);

@@ -56,7 +56,9 @@ impl Published {
     pub fn final_block(&self, chain: &Chain, depth: Option<u64>) -> Option<BlockId> {
         let tip = chain.tip();
         match self.finality {
-            Finality::Stated(block) => Some(if block.number <= tip.number { block } else { tip.id() }),
+            Finality::Stated(block) => {
+                Some(if block.number <= tip.number { block } else { tip.id() })
+            }
             Finality::Unstated => {
                 let depth = depth.unwrap_or_else(|| depth_for(chain.root(), tip));
                 chain.get(tip.number.checked_sub(depth)?).map(BlockRef::id)

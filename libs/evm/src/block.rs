@@ -3,23 +3,26 @@
 use std::borrow::Cow;
 
 use alloy_consensus::{
-    Header, ReceiptEnvelope, Transaction, TxEnvelope, proofs::calculate_receipt_root, transaction::Recovered,
+    Header, ReceiptEnvelope, Transaction, TxEnvelope, proofs::calculate_receipt_root,
+    transaction::Recovered,
 };
-use alloy_eips::{eip2935::HISTORY_STORAGE_ADDRESS, eip4788::BEACON_ROOTS_ADDRESS, eip4895::Withdrawal, eip7685::Requests};
+use alloy_eips::{eip4895::Withdrawal, eip7685::Requests};
 use alloy_evm::{
     Database, EthEvmFactory, Evm, EvmFactory,
     block::{BlockExecutionError, BlockExecutor},
     eth::{EthBlockExecutionCtx, EthBlockExecutor, receipt_builder::AlloyReceiptBuilder},
 };
-use alloy_hardforks::{EthereumHardfork, EthereumHardforks};
-use alloy_primitives::{Address, B256, Bloom};
+use alloy_primitives::{B256, Bloom};
 use revm::{
     database::{State, states::bundle_state::BundleRetention},
     primitives::hardfork::SpecId,
 };
 use sapwood_chain::StateKey;
 
-use crate::{Changes, Rules, RulesError, call::frames::{Frame, Frames}};
+use crate::{
+    Changes, PartialState, Rules, RulesError,
+    call::frames::{Frame, Frames},
+};
 
 /// Everything that execution needs of a block.
 #[derive(Clone, Debug, Default)]
@@ -64,14 +67,6 @@ impl Block {
         }
         accounts.into_iter().map(StateKey::Account).collect()
     }
-
-    /// Whether the block changes this account before its first transaction, so that what a trace
-    /// of its transactions shows is not the parent's state.
-    pub fn prepares(&self, address: Address, rules: &Rules) -> bool {
-        let dao = rules.at(&self.header).ethereum_fork_activation(EthereumHardfork::Dao);
-        [BEACON_ROOTS_ADDRESS, HISTORY_STORAGE_ADDRESS].contains(&address)
-            || dao.transitions_at_block(self.header.number)
-    }
 }
 
 /// Why a block could not be executed.
@@ -103,23 +98,25 @@ pub fn execute(
     block: &Block,
     parent: impl Database,
 ) -> Result<Executed, ExecuteError> {
-    run(rules, block, parent, false)
+    run(rules, block, parent, false, |_, _| {})
 }
 
 /// The same, and records each transaction's calls.
 pub fn execute_traced(
     rules: &Rules,
     block: &Block,
-    parent: impl Database,
+    parent: &mut PartialState,
 ) -> Result<Executed, ExecuteError> {
-    run(rules, block, parent, true)
+    run(rules, block, parent, true, |parent, transaction| parent.enter(transaction))
 }
 
-fn run(
+/// `enter` hears which transaction is about to run, and `None` when none is.
+fn run<D: Database>(
     rules: &Rules,
     block: &Block,
-    parent: impl Database,
+    parent: D,
     traced: bool,
+    enter: impl Fn(&mut D, Option<usize>),
 ) -> Result<Executed, ExecuteError> {
     let header = &block.header;
     rules.check(header)?;
@@ -141,10 +138,12 @@ fn run(
     executor.apply_pre_execution_changes()?;
     // It goes on past an invalid transaction, so that a partial state hears of all that it lacks.
     let (mut frames, mut valid) = (Vec::new(), Ok(()));
-    for transaction in &block.transactions {
+    for (index, transaction) in block.transactions.iter().enumerate() {
+        enter(&mut executor.evm_mut().db_mut().database, Some(index));
         valid = valid.and(executor.execute_transaction(transaction).map(drop));
         frames.push(executor.evm_mut().inspector_mut().take());
     }
+    enter(&mut executor.evm_mut().db_mut().database, None);
     let result = valid.and(executor.apply_post_execution_changes())?;
     state.merge_transitions(BundleRetention::PlainState);
     Ok(Executed {

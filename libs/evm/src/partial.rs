@@ -10,11 +10,14 @@ use sapwood_chain::{PlainAccount, StateKey, StateValue};
 
 use crate::bytecode;
 
-/// Parts of the state after one block.
+/// Parts of the state that a block's parent left.
 #[derive(Debug, Default)]
 pub struct PartialState {
-    accounts: HashMap<StateKey, Option<AccountInfo>>,
-    words: HashMap<StateKey, U256>,
+    known: HashMap<StateKey, StateValue>,
+    /// What each transaction found when it began. That is the parent's value only for a key that
+    /// nothing before it touched, which is so exactly when this transaction is the first to ask.
+    traces: Vec<HashMap<StateKey, StateValue>>,
+    running: Option<usize>,
     lacking: BTreeSet<StateKey>,
 }
 
@@ -25,20 +28,20 @@ pub fn account_info(PlainAccount { balance, nonce, code }: PlainAccount) -> Acco
 }
 
 impl PartialState {
-    /// Adds a value, unless its key is known already.
+    /// Starts from what a tracer saw each of the block's transactions read.
+    pub fn traced(traces: Vec<Vec<(StateKey, StateValue)>>) -> Self {
+        Self { traces: traces.into_iter().map(HashMap::from_iter).collect(), ..Self::default() }
+    }
+
+    /// Adds one of the parent's values.
     pub fn learn(&mut self, key: StateKey, value: StateValue) {
-        match value {
-            StateValue::Account(account) => {
-                self.accounts.entry(key).or_insert_with(|| account.map(account_info));
-            }
-            StateValue::Word(word) => drop(self.words.entry(key).or_insert(word)),
-        }
+        self.known.insert(key, value);
     }
 
     /// Notes that these keys will be read.
     pub fn expect(&mut self, keys: impl IntoIterator<Item = StateKey>) {
-        let unknown = |key: &_| !self.accounts.contains_key(key) && !self.words.contains_key(key);
-        self.lacking.extend(keys.into_iter().filter(unknown));
+        let traced: BTreeSet<_> = self.traces.iter().flat_map(HashMap::keys).collect();
+        self.lacking.extend(keys.into_iter().filter(|key| !traced.contains(key)));
     }
 
     /// The keys that were wanted and not known, since the last call.
@@ -46,11 +49,22 @@ impl PartialState {
         std::mem::take(&mut self.lacking)
     }
 
+    pub(crate) fn enter(&mut self, transaction: Option<usize>) {
+        self.running = transaction;
+    }
+
+    fn value(&mut self, key: StateKey) -> Option<&StateValue> {
+        let traced = || self.traces.get(self.running?)?.get(&key);
+        let value = self.known.get(&key).or_else(traced);
+        self.lacking.extend(value.is_none().then_some(key));
+        value
+    }
+
     fn word(&mut self, key: StateKey) -> U256 {
-        self.words.get(&key).copied().unwrap_or_else(|| {
-            self.lacking.insert(key);
-            U256::ZERO
-        })
+        match self.value(key) {
+            Some(StateValue::Word(word)) => *word,
+            _ => U256::ZERO,
+        }
     }
 }
 
@@ -58,11 +72,10 @@ impl Database for PartialState {
     type Error = Infallible;
 
     fn basic(&mut self, address: Address) -> Result<Option<AccountInfo>, Infallible> {
-        let key = StateKey::Account(address);
-        Ok(self.accounts.get(&key).cloned().unwrap_or_else(|| {
-            self.lacking.insert(key);
-            None
-        }))
+        Ok(match self.value(StateKey::Account(address)) {
+            Some(StateValue::Account(account)) => account.clone().map(account_info),
+            _ => None,
+        })
     }
 
     /// Never needed: each account comes with its code.

@@ -1,6 +1,12 @@
 //! A node's URL. Providers put keys in the path, query and user info, so only the id is ever shown.
 
-use std::{borrow::Cow, fmt, net::{IpAddr, SocketAddr}, str::FromStr, sync::Arc};
+use std::{
+    borrow::Cow,
+    fmt,
+    net::{IpAddr, SocketAddr},
+    str::FromStr,
+    sync::Arc,
+};
 
 use alloy_primitives::{hex, keccak256};
 use base64::{Engine, prelude::BASE64_STANDARD};

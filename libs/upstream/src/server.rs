@@ -24,14 +24,18 @@ impl JsonRpcServer {
     /// Serves these methods.
     pub fn new(methods: impl Into<Methods>) -> Self {
         let config = ServerConfig::builder().http_only().max_connections(MAX_REQUESTS);
-        let config = config.max_request_body_size(MAX_REQUEST_BYTES).max_response_body_size(MAX_REPLY_BYTES);
+        let config =
+            config.max_request_body_size(MAX_REQUEST_BYTES).max_response_body_size(MAX_REPLY_BYTES);
         let (stop, _running) = stop_channel();
         let builder = Server::builder().set_config(config.build()).to_service_builder();
         Self { service: builder.build(methods, stop), _running }
     }
 
     /// Answers a request, whatever its content type says, as Leafage's servers do.
-    pub fn answer(&self, mut request: Request<Body>) -> impl Future<Output = Response<Body>> + Send + use<> {
+    pub fn answer(
+        &self,
+        mut request: Request<Body>,
+    ) -> impl Future<Output = Response<Body>> + Send + use<> {
         let json = HeaderValue::from_static("application/json");
         request.headers_mut().insert(header::CONTENT_TYPE, json);
         let answering = self.service.clone().call(request);

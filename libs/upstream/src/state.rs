@@ -42,7 +42,11 @@ impl Client {
         stream::iter(reads).buffer_unordered(CONCURRENCY).try_collect().await
     }
 
-    async fn state_value(&self, key: StateKey, at: B256) -> Result<(StateKey, StateValue), QueryError> {
+    async fn state_value(
+        &self,
+        key: StateKey,
+        at: B256,
+    ) -> Result<(StateKey, StateValue), QueryError> {
         let block = json!({ "blockHash": at });
         let value = match key {
             StateKey::Account(address) => {
@@ -58,7 +62,9 @@ impl Client {
                 let params = json!([address, B256::from(slot), block]);
                 StateValue::Word(self.query::<B256>("eth_getStorageAt", params).await?.into())
             }
-            StateKey::BlockHash(number) => StateValue::Word(self.ancestor(at, number).await?.into()),
+            StateKey::BlockHash(number) => {
+                StateValue::Word(self.ancestor(at, number).await?.into())
+            }
         };
         Ok((key, value))
     }
@@ -91,20 +97,27 @@ impl Client {
         Ok(!self.query::<Proof>("eth_getProof", params).await?.code_hash.is_zero())
     }
 
-    /// What the transactions of a block read, in their order and as each first found it, in one
-    /// round trip. It needs `prestateTracer`.
-    pub async fn prestate(&self, block: B256) -> Result<StateValues, QueryError> {
-        let params = json!([block, { "tracer": "prestateTracer" }]);
-        let traces: Vec<Traced> = self.query("debug_traceBlockByHash", params).await?;
+    /// What each transaction of a block read, as it found it, in one round trip. It needs
+    /// `prestateTracer`.
+    pub async fn prestate(&self, block: B256) -> Result<Vec<StateValues>, QueryError> {
+        let tracer =
+            json!({ "tracer": "prestateTracer", "tracerConfig": { "includeEmpty": true } });
+        let traces: Vec<Traced> =
+            self.query("debug_traceBlockByHash", json!([block, tracer])).await?;
+        Ok(traces.into_iter().map(Traced::into_values).collect())
+    }
+}
+
+impl Traced {
+    fn into_values(self) -> StateValues {
         let mut values = Vec::new();
-        for (address, account) in traces.into_iter().flat_map(|traced| traced.result) {
-            let TracedAccount { balance, nonce, code, storage } = account;
+        for (address, TracedAccount { balance, nonce, code, storage }) in self.result {
             let account = PlainAccount { balance, nonce: nonce.to(), code };
             values.push((StateKey::Account(address), account.into_value()));
             values.extend(storage.into_iter().map(|(slot, value)| {
                 (StateKey::Slot(address, slot.into()), StateValue::Word(value.into()))
             }));
         }
-        Ok(values)
+        values
     }
 }

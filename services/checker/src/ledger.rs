@@ -62,7 +62,8 @@ impl Ledger {
     /// `None` until there is a block.
     pub(crate) fn target(&self) -> Result<Option<Target>, PlanError> {
         let Some(confirmed) = &self.confirmed else {
-            let heard = self.published().into_iter().flat_map(|tip| self.heard.blocks.ancestry(tip));
+            let heard =
+                self.published().into_iter().flat_map(|tip| self.heard.blocks.ancestry(tip));
             let mut blocks: Vec<_> = heard.copied().collect();
             blocks.reverse();
             let Some(chain) = Chain::from_blocks(&blocks)? else { return Ok(None) };
@@ -75,7 +76,8 @@ impl Ledger {
             return Ok(Some(Target { pending_from: chain.root().number, chain }));
         };
         let mut chain = confirmed.clone();
-        let plan = self.published().map(|tip| self.heard.blocks.plan(confirmed, tip)).transpose()?;
+        let plan =
+            self.published().map(|tip| self.heard.blocks.plan(confirmed, tip)).transpose()?;
         let added = chain.follow(&plan.unwrap_or_default().added)?.added;
         let pending_from = added.first().map_or(chain.tip().number + 1, |block| block.number);
         Ok(Some(Target { chain, pending_from }))

@@ -27,7 +27,8 @@ pub(crate) struct Meters {
 impl Metrics {
     /// Adds them to `registry`, as `sapwood_node_*`. Call it once per process.
     pub fn register(registry: &mut Registry) -> Self {
-        let (registry, metrics) = (registry.sub_registry_with_prefix("sapwood_node"), Self::default());
+        let (registry, metrics) =
+            (registry.sub_registry_with_prefix("sapwood_node"), Self::default());
         registry.register("head", "Height of the last block applied", metrics.head.clone());
         let help = "Queries of state, by outcome: answered, or forwarded because they were cold";
         registry.register("calls", help, metrics.calls.clone());

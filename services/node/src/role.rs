@@ -9,7 +9,9 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sapwood_chain::Report;
 use sapwood_mesh::{Error, Mesh, Registration, codec, keys};
-use sapwood_sdk::v1::{ChainStatus, Health, NodeRecord, NodeState, NodeStatus, Progress, RoleStatus};
+use sapwood_sdk::v1::{
+    ChainStatus, Health, NodeRecord, NodeState, NodeStatus, Progress, RoleStatus,
+};
 use sapwood_upstream::{Endpoint, JsonRpcServer, LocalNode, Members, Reply};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -63,7 +65,8 @@ impl Node {
         let registration = registration.transpose()?;
         let span = tracing::info_span!(NAME, chain = %mesh.chain);
         let (chain, pool) = (mesh.chain.to_string(), config.kind.pool().into());
-        let status = NodeStatus { chain, pool, problem: "it is starting".into(), ..Default::default() };
+        let status =
+            NodeStatus { chain, pool, problem: "it is starting".into(), ..Default::default() };
         let context = Arc::new(Context {
             tree: Tree::new(disk, config.window, config.cache_bytes),
             lanes: Lanes::default(),
@@ -81,7 +84,8 @@ impl Node {
             running.stop.run_until_cancelled(follow::run(running.clone())).await;
             running.status.send_replace(None);
             if let Some(registration) = registration {
-                let _ = tokio::time::timeout(sapwood_mesh::LEASE_TTL, registration.withdraw()).await;
+                let _ =
+                    tokio::time::timeout(sapwood_mesh::LEASE_TTL, registration.withdraw()).await;
             }
         };
         task.spawn(run.instrument(span));
@@ -117,7 +121,8 @@ impl Node {
 }
 
 fn register(mesh: &Mesh, config: &Config, url: &str) -> Result<Registration, Error> {
-    let endpoint: Endpoint = url.parse().map_err(|e| Error::Refused(format!("--advertise: {e}")))?;
+    let endpoint: Endpoint =
+        url.parse().map_err(|e| Error::Refused(format!("--advertise: {e}")))?;
     let record = NodeRecord {
         address: endpoint.host().to_owned(),
         port: endpoint.port().into(),
@@ -159,7 +164,9 @@ impl Context {
         *progress = heights.map(|(head, tip)| (progress.map_or(head, |p| p.0), head, tip));
         if let Some((head, tip)) = heights {
             self.status.send_if_modified(|status| {
-                status.iter_mut().for_each(|s| s.problem = format!("it is at block {head} of {tip}"));
+                status
+                    .iter_mut()
+                    .for_each(|s| s.problem = format!("it is at block {head} of {tip}"));
                 false
             });
         }

@@ -25,7 +25,9 @@ fn refuse(reason: impl ToString) -> Error {
     Error::Refused(reason.to_string())
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce(Handle) -> Result<T> + Send + 'static) -> Result<T> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce(Handle) -> Result<T> + Send + 'static,
+) -> Result<T> {
     let runtime = Handle::current();
     tokio::task::spawn_blocking(|| work(runtime)).await.map_err(refuse)?
 }
@@ -35,10 +37,15 @@ pub async fn export(config: &Config, objects: Objects) -> Result<BlockId> {
     let disk = Disk::open(&config.data_dir, &objects.chain, config.kind == Kind::Archive)?;
     blocking(move |runtime| {
         let txn = disk.snapshot()?;
-        let (lowest, tip) = disk.reach(&txn)?.ok_or_else(|| refuse("this node's store is empty"))?;
-        let number = disk.watermark(&txn)?.finalized.map_or(lowest, |b| b.number.clamp(lowest, tip));
-        let mut manifest =
-            SnapshotManifest { format_version: FORMAT, chain: objects.chain.to_string(), ..Default::default() };
+        let (lowest, tip) =
+            disk.reach(&txn)?.ok_or_else(|| refuse("this node's store is empty"))?;
+        let number =
+            disk.watermark(&txn)?.finalized.map_or(lowest, |b| b.number.clamp(lowest, tip));
+        let mut manifest = SnapshotManifest {
+            format_version: FORMAT,
+            chain: objects.chain.to_string(),
+            ..Default::default()
+        };
         let mut block = None;
         for number in number.saturating_sub(256)..=number {
             let Some((hash, json)) = disk.header(&txn, number)? else { continue };
@@ -65,10 +72,12 @@ pub async fn import(config: &Config, objects: Objects) -> Result<BlockId> {
     if config.kind == Kind::Archive {
         return Err(refuse("a snapshot has no history, so an Archive node starts from genesis"));
     }
-    let stored = objects.snapshot(MANIFEST).await?.ok_or_else(|| refuse("no snapshot is stored"))?;
+    let stored =
+        objects.snapshot(MANIFEST).await?.ok_or_else(|| refuse("no snapshot is stored"))?;
     let body = stored.split_last_chunk().filter(|(body, digest)| keccak256(body) == **digest);
     let body = body.ok_or_else(|| refuse("the snapshot's manifest fails its checksum"))?.0;
-    let SnapshotManifest { format_version, chain, headers, parts } = Message::decode(body).map_err(refuse)?;
+    let SnapshotManifest { format_version, chain, headers, parts } =
+        Message::decode(body).map_err(refuse)?;
     if format_version > FORMAT || chain != objects.chain.to_string() {
         return Err(refuse(format!(
             "the snapshot has format {format_version} and is of chain {chain:?}; this build reads \
@@ -76,8 +85,12 @@ pub async fn import(config: &Config, objects: Objects) -> Result<BlockId> {
             objects.chain
         )));
     }
-    let links: Vec<_> = headers.iter().filter_map(|header| BlockRef::try_from(header).ok()).collect();
-    let block = *Chain::from_blocks(&links).map_err(refuse)?.ok_or_else(|| refuse("it has no block"))?.tip();
+    let links: Vec<_> =
+        headers.iter().filter_map(|header| BlockRef::try_from(header).ok()).collect();
+    let block = *Chain::from_blocks(&links)
+        .map_err(refuse)?
+        .ok_or_else(|| refuse("it has no block"))?
+        .tip();
     let disk = Arc::new(Disk::open(&config.data_dir, &objects.chain, false)?);
     blocking(move |runtime| {
         if disk.reach(&*disk.snapshot()?)?.is_some() {
@@ -87,7 +100,9 @@ pub async fn import(config: &Config, objects: Objects) -> Result<BlockId> {
             let name = B256::try_from(&digest[..]).map_err(refuse)?;
             let rlp = runtime.block_on(objects.snapshot(&name.to_string()))?;
             let rlp = rlp.filter(|rlp| keccak256(rlp) == name);
-            let rlp = rlp.ok_or_else(|| refuse(format!("the snapshot's part {name} is lost or fails its checksum")))?;
+            let rlp = rlp.ok_or_else(|| {
+                refuse(format!("the snapshot's part {name} is lost or fails its checksum"))
+            })?;
             let changes = Changes::new(StateDiff::from_rlp(&rlp).map_err(refuse)?);
             disk.seed(block.number, &changes, index == 0)?;
         }

@@ -158,7 +158,8 @@ impl Producer {
             }
         };
         storing.map_err(|error| ProduceError::Unstored(block, error))?;
-        if let Some(executor) = self.executor.as_ref().filter(|_| block.number >= self.execute_from) {
+        if let Some(executor) = self.executor.as_ref().filter(|_| block.number >= self.execute_from)
+        {
             executor.produce(block, suppliers, lenient).await?;
         }
         Ok((block, material))

@@ -30,7 +30,8 @@ fn multicall(serial: u64) -> (String, String) {
 pub(crate) async fn run(options: &Options) {
     let genesis = Genesis::write();
     let geth = under_test(genesis.geth(options, "12")).await;
-    let flags = ["--init", genesis.path().to_str().expect("a path"), "--hardfork", "cancun"].map(String::from);
+    let flags = ["--init", genesis.path().to_str().expect("a path"), "--hardfork", "cancun"]
+        .map(String::from);
     let anvil = under_test(Anvil::start_with(&flags.each_ref().map(String::as_str))).await;
     eventually("a block", async || (geth.rpc().block_number().await > 0).then_some(())).await;
     let sapwood = under_test(Sapwood::up().flag("--upstream", geth.url()).start()).await;

@@ -40,7 +40,9 @@ pub(crate) struct Genesis(TempDir);
 
 impl Genesis {
     pub(crate) fn write() -> Self {
-        let slot = |owner, units: u64| (token::balance_slot(owner).to_string(), json!(B256::from(U256::from(units))));
+        let slot = |owner, units: u64| {
+            (token::balance_slot(owner).to_string(), json!(B256::from(U256::from(units))))
+        };
         let balances = (0..HOLDERS).map(|index| slot(Address::from_word(holder(index)), index + 1));
         let storage: Map<_, _> = balances.chain([slot(DEVELOPER, u64::MAX)]).collect();
         let multicall = [
@@ -76,7 +78,8 @@ impl Genesis {
     /// A geth that makes a block every so many seconds.
     pub(crate) async fn geth(&self, options: &Options, period: &str) -> Geth {
         let program = options.geth.clone().unwrap_or_else(|| tool("geth"));
-        let flags = ["--dev", "--dev.period", period, "--miner.gaslimit", "60000000", "--verbosity", "1"];
+        let flags =
+            ["--dev", "--dev.period", period, "--miner.gaslimit", "60000000", "--verbosity", "1"];
         Geth::start(&program, &self.path(), None, &flags).await
     }
 }

@@ -41,7 +41,10 @@ fn echo(call: &Call<'_>) -> Option<String> {
     Some(format!(r#"{{"jsonrpc":"2.0","id":{},"result":"0x{argument}"}}"#, call.id))
 }
 
-async fn answer(request: Request<Incoming>, real: &Rpc) -> Result<Response<Full<Bytes>>, Infallible> {
+async fn answer(
+    request: Request<Incoming>,
+    real: &Rpc,
+) -> Result<Response<Full<Bytes>>, Infallible> {
     let body = request.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
     let own = match body.first() {
         Some(b'[') => serde_json::from_slice::<Vec<Call<'_>>>(&body).ok().and_then(|calls| {

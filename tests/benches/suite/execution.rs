@@ -42,12 +42,21 @@ pub(crate) async fn run(options: &Options) {
     let (mut by_clock, mut by_cpu) = (Samples::default(), Samples::default());
     for _ in 0..options.rounds {
         let up = Sapwood::up().flag("--upstream", geth.url()).flag("--genesis", genesis.path());
-        let (started, sapwood) = (Instant::now(), under_test(up.flag("--keep", "archive").spawn()).await);
-        eventually("the node", async || sapwood.node().await?.head.filter(|head| head.number >= last)).await;
+        let (started, sapwood) =
+            (Instant::now(), under_test(up.flag("--keep", "archive").spawn()).await);
+        eventually("the node", async || {
+            sapwood.node().await?.head.filter(|head| head.number >= last)
+        })
+        .await;
         by_clock.0.push(gas / started.elapsed().as_secs_f64());
         by_cpu.0.push(gas / cpu(sapwood.pid()));
     }
-    println!("\nExecution of {} token transfers, {gas:.0} Mgas in {last} blocks\n", BATCHES * TRANSFERS);
-    println!("| Mgas a second, waits for geth included | Mgas a second of Sapwood's CPU |\n|---|---|");
+    println!(
+        "\nExecution of {} token transfers, {gas:.0} Mgas in {last} blocks\n",
+        BATCHES * TRANSFERS
+    );
+    println!(
+        "| Mgas a second, waits for geth included | Mgas a second of Sapwood's CPU |\n|---|---|"
+    );
     println!("| {} | {} |", by_clock.spread(), by_cpu.spread());
 }

@@ -110,7 +110,8 @@ impl<'a> Load<'a> {
                 count.set(count.get() + 1);
             }
         };
-        let mut running: FuturesUnordered<_> = self.connections.iter_mut().map(|c| run(c)).collect();
+        let mut running: FuturesUnordered<_> =
+            self.connections.iter_mut().map(|c| run(c)).collect();
         while running.next().await.is_some() {}
         count.get()
     }
@@ -120,7 +121,8 @@ impl<'a> Load<'a> {
         let (due, ready) = (&RefCell::new(Vec::new()), &Semaphore::new(0));
         let (taken, times, workload) = (&Cell::new(0), &RefCell::new(Vec::new()), self.workload);
         let clock = async {
-            let (start, mut ticks) = (Instant::now(), tokio::time::interval(Duration::from_millis(1)));
+            let (start, mut ticks) =
+                (Instant::now(), tokio::time::interval(Duration::from_millis(1)));
             while start.elapsed() < time || times.borrow().len() < due.borrow().len() {
                 ticks.tick().await;
                 let total = (start.elapsed().min(time).as_secs_f64() * rate) as usize + 1;

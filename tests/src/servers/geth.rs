@@ -21,7 +21,12 @@ deref_to_process!(Geth);
 
 impl Geth {
     /// Starts `program` on this genesis file and, if there is one, these blocks, with all their states.
-    pub async fn start(program: &Path, genesis: &Path, blocks: Option<&Path>, flags: &[&str]) -> Self {
+    pub async fn start(
+        program: &Path,
+        genesis: &Path,
+        blocks: Option<&Path>,
+        flags: &[&str],
+    ) -> Self {
         let (port, engine) = (Port::reserve(), Port::reserve());
         let mut process = Process::new("geth", program, Ready::Listening(port.addr()));
         let storage = ["--datadir", "data", "--state.scheme", "hash", "--gcmode", "archive"];
@@ -32,12 +37,22 @@ impl Geth {
             let ran = ran.expect("geth");
             assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
         }
-        std::fs::write(process.dir().join("secret"), alloy_primitives::hex::encode(SECRET)).expect("a file");
+        std::fs::write(process.dir().join("secret"), alloy_primitives::hex::encode(SECRET))
+            .expect("a file");
         let number = |port: &Port| port.addr().port().to_string();
         process
             .command()
             .args(storage)
-            .args(["--nodiscover", "--maxpeers", "0", "--nat", "none", "--discovery.dns", "", "--ipcdisable"])
+            .args([
+                "--nodiscover",
+                "--maxpeers",
+                "0",
+                "--nat",
+                "none",
+                "--discovery.dns",
+                "",
+                "--ipcdisable",
+            ])
             .args(["--config", "geth.toml", "--syncmode", "full"])
             .args(["--http", "--http.addr", "127.0.0.1", "--http.port", &number(&port)])
             .args(["--http.api", "eth,net,web3,debug,txpool"])
@@ -45,7 +60,11 @@ impl Geth {
             .args(["--authrpc.jwtsecret", "secret"])
             .args(flags);
         // No flag stops it from listening for peers on every interface.
-        std::fs::write(process.dir().join("geth.toml"), "[Node.P2P]\nListenAddr = \"\"\nNoDial = true\n").expect("a file");
+        std::fs::write(
+            process.dir().join("geth.toml"),
+            "[Node.P2P]\nListenAddr = \"\"\nNoDial = true\n",
+        )
+        .expect("a file");
         process.restart().await;
         Self { process, port, engine }
     }
@@ -62,12 +81,16 @@ impl Geth {
 
     /// Sends a request to its Engine API.
     pub async fn engine(&self, request: Vec<u8>) -> Value {
-        let claims = [r#"{"alg":"HS256","typ":"JWT"}"#.to_owned(), format!(r#"{{"iat":{}}}"#, now())];
+        let claims =
+            [r#"{"alg":"HS256","typ":"JWT"}"#.to_owned(), format!(r#"{{"iat":{}}}"#, now())];
         let signed = claims.map(|part| BASE64.encode(part)).join(".");
         let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &SECRET);
-        let token = format!("Bearer {signed}.{}", BASE64.encode(ring::hmac::sign(&key, signed.as_bytes())));
-        let post = Request::post(self.engine.url()).header(header::CONTENT_TYPE, "application/json");
-        let post = post.header(header::AUTHORIZATION, token).body(request.into()).expect("a request");
+        let token =
+            format!("Bearer {signed}.{}", BASE64.encode(ring::hmac::sign(&key, signed.as_bytes())));
+        let post =
+            Request::post(self.engine.url()).header(header::CONTENT_TYPE, "application/json");
+        let post =
+            post.header(header::AUTHORIZATION, token).body(request.into()).expect("a request");
         http(post).await.expect("a reply").json()
     }
 }

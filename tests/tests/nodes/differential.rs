@@ -21,6 +21,8 @@ struct World {
     factory: Address,
     /// The first is the factory's, which can be made again after it has destroyed itself.
     stores: Vec<Address>,
+    /// Whether stores are destroyed and made again.
+    destroys: bool,
 }
 
 fn creation() -> Bytes {
@@ -32,11 +34,14 @@ impl World {
         for _ in 0..self.rng.random_range(0..4) {
             let to = self.stores[self.rng.random_range(0..self.stores.len())];
             let (slot, value) = (self.rng.random_range(0..2), self.rng.random_range(0..4));
-            let mut transaction = match self.rng.random_range(0..10) {
+            let mut transaction = match self.rng.random_range(if self.destroys { 0 } else { 3 }..10)
+            {
                 0 => json!({ "to": to }),
                 1 | 2 => json!({ "to": self.factory, "input": creation() }),
                 3 => json!({ "input": REVERT }),
-                _ => json!({ "to": to, "input": format!("0x{}{}", word(slot), word(value)), "value": "0x1" }),
+                _ => {
+                    json!({ "to": to, "input": format!("0x{}{}", word(slot), word(value)), "value": "0x1" })
+                }
             };
             transaction["gas"] = json!("0x40000");
             self.anvil.send(transaction).await;
@@ -69,14 +74,16 @@ impl World {
 
     /// Each query is repeated until the node's own state has answered it.
     async fn compare(&self, sapwood: &Sapwood, block: BlockRef) {
-        let essence = |outcome: Result<Value, Value>| outcome.map_err(|e| json!([e["code"], e["data"]]));
+        let essence =
+            |outcome: Result<Value, Value>| outcome.map_err(|e| json!([e["code"], e["data"]]));
         for (method, params) in self.queries(block) {
             let expected = essence(self.anvil.rpc().try_call(method, params.clone()).await);
             eventually("a warm answer", async || {
                 let before = sapwood.metric("sapwood_node_calls_total", "answered").await;
                 let (outcome, by) = served(sapwood, method, &params).await;
                 assert_eq!(essence(outcome), expected, "{method} {params} from {by}");
-                (sapwood.metric("sapwood_node_calls_total", "answered").await > before).then_some(())
+                (sapwood.metric("sapwood_node_calls_total", "answered").await > before)
+                    .then_some(())
             })
             .await;
         }
@@ -88,17 +95,23 @@ async fn run(fork: &str, keep: &str, seed: u64) {
     let genesis = genesis_file(&anvil).await;
     let (factory, store) = (anvil.deploy(&FACTORY).await, anvil.deploy(&STORE).await);
     anvil.mine(2).await;
-    let up = Sapwood::up().flag("--upstream", anvil.url()).flag("--genesis", genesis).flag("--keep", keep);
-    let flags = ["--state-window", &WINDOW.to_string(), "--finality-depth", "12", "--cache-mb", "0"];
+    let up = Sapwood::up()
+        .flag("--upstream", anvil.url())
+        .flag("--genesis", genesis)
+        .flag("--keep", keep);
+    let flags =
+        ["--state-window", &WINDOW.to_string(), "--finality-depth", "12", "--cache-mb", "0"];
     let mut sapwood = up.args(flags).start().await;
     let stores = vec![factory.create2_from_code(B256::ZERO, creation()), store];
-    let mut world = World { anvil, rng: ChaCha8Rng::seed_from_u64(seed), factory, stores };
+    let mut world =
+        World { anvil, rng: ChaCha8Rng::seed_from_u64(seed), factory, stores, destroys: true };
     for round in 0..12 {
         let mut head = world.mine().await;
         if round % 3 == 2 {
             sapwood.node_reaches(head).await;
             // Some are deeper than the window.
-            let left = world.anvil.rewind(world.rng.random_range(1..=(head.number - 4).min(6))).await;
+            let left =
+                world.anvil.rewind(world.rng.random_range(1..=(head.number - 4).min(6))).await;
             for _ in 0..world.rng.random_range(1..5) {
                 head = world.mine().await;
             }
@@ -118,7 +131,8 @@ async fn run(fork: &str, keep: &str, seed: u64) {
     }
     let oldest = sapwood.node().await.and_then(|node| node.oldest_state).unwrap();
     assert_eq!(oldest == 0, keep == "archive");
-    for block in world.anvil.blocks_from(oldest.max(3)).await {
+    let window = if oldest == 0 { 3 } else { world.anvil.head().await.number - WINDOW };
+    for block in world.anvil.blocks_from(oldest.max(window)).await {
         world.compare(&sapwood, block).await;
     }
 
@@ -128,13 +142,16 @@ async fn run(fork: &str, keep: &str, seed: u64) {
         let by_gateway = sapwood.metric("sapwood_gateway_backend_calls_total", &upstream).await;
         (by_gateway, sapwood.metric("sapwood_node_calls_total", "forwarded").await)
     };
-    let before = passed_on().await;
-    for _ in 0..2 * WINDOW {
+    // The slots of a store that was destroyed are fetched again when that leaves the window.
+    world.destroys = false;
+    let mut counts = Vec::new();
+    for _ in 0..4 * WINDOW {
         let head = world.mine().await;
         sapwood.node_reaches(head).await;
         world.compare(&sapwood, head).await;
+        counts.push(passed_on().await);
     }
-    assert_eq!(passed_on().await, before);
+    assert_eq!(counts.last(), counts.get(2 * WINDOW as usize));
 }
 
 #[tokio::test]

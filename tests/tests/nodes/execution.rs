@@ -2,7 +2,7 @@
 
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use sapwood_evm::{AccountDiff, StateDiff, hash_address};
-use sapwood_tests::{Anvil, Answer, Emitter, Rpc, Sapwood, ScriptedNode, Subscriber, eventually};
+use sapwood_tests::{Answer, Anvil, Emitter, Rpc, Sapwood, ScriptedNode, Subscriber, eventually};
 use serde_json::json;
 
 use crate::{anvil, served};
@@ -10,7 +10,9 @@ use crate::{anvil, served};
 #[tokio::test]
 async fn auto_leaves_a_development_node_and_an_unknown_chain_alone_and_says_why() {
     let (anvil, unknown) = (Anvil::start().await, ScriptedNode::start(10).await);
-    for (url, why) in [(anvil.url(), "it is a development node"), (unknown.url(), "pass its genesis file")] {
+    for (url, why) in
+        [(anvil.url(), "it is a development node"), (unknown.url(), "pass its genesis file")]
+    {
         let sapwood = Sapwood::up().flag("--upstream", url).start().await;
         assert!(sapwood.log().contains(why) && sapwood.node().await.is_none(), "{}", sapwood.log());
     }
@@ -21,7 +23,8 @@ async fn on_a_mismatch_the_node_stops_serving_and_the_upstream_and_the_stream_go
     // This anvil lets contracts be larger than Ethereum does.
     let anvil = Anvil::start_with(&["--code-size-limit", "50000"]).await;
     let emitter = Emitter::deploy(&anvil).await;
-    let sapwood = Sapwood::up().flag("--upstream", anvil.url()).flag("--execute", "on").start().await;
+    let sapwood =
+        Sapwood::up().flag("--upstream", anvil.url()).flag("--execute", "on").start().await;
     let mut subscriber = Subscriber::from_number(&sapwood.url(), 1).await;
     sapwood.node_reaches(emitter.emit(&anvil, 1).await).await;
 

@@ -12,7 +12,8 @@ use sapwood_tests::{Anvil, Rpc, Sapwood};
 use serde_json::{Value, json};
 
 /// With no input it destroys itself, with one word it returns that slot, and with two it sets it.
-const STORE: [u8; 36] = hex!("3615602157366020146016576020355f355500000000" "5b5f35545f5260205ff3" "00" "5b33ff");
+const STORE: [u8; 36] =
+    hex!("3615602157366020146016576020355f355500000000" "5b5f35545f5260205ff3" "00" "5b33ff");
 /// Creation code that reverts with the custom error `0xdeadbeef`.
 const REVERT: &str = "0x63deadbeef5f526004601cfd";
 

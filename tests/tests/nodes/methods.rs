@@ -25,15 +25,31 @@ async fn leafages_methods_have_its_shapes_even_on_a_node_that_has_fetched_nothin
     let (rpc, head) = (sapwood.rpc(), anvil.head().await);
     let native = |input: String| json!({ "to": Address::repeat_byte(0xee), "data": input });
     // Leafage's node panics on the spare word.
-    let balance_of = native(format!("0x70a08231{}{}", &emitter.address.into_word().to_string()[2..], word(0)));
+    let balance_of =
+        native(format!("0x70a08231{}{}", &emitter.address.into_word().to_string()[2..], word(0)));
     let calls = json!([emitter.read(), { "data": REVERT }, balance_of]);
     let context = json!({ "block_id": "0x1", "type": "Contains" });
     let multi = rpc.call("contractMultiCall", json!([calls, context])).await;
-    let items: Vec<_> = multi["results"].as_array().unwrap().iter().map(|r| json!([r["code"], r["result"]])).collect();
+    let items: Vec<_> = multi["results"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|r| json!([r["code"], r["result"]]))
+        .collect();
     assert_eq!(json!(items), json!([[0, Emitter::reading(5, 2)], [-39000, "0x"], [0, B256::ZERO]]));
-    assert_eq!((&multi["stats"]["block_hash"], &multi["stats"]["success"]), (&json!(head.hash), &json!(false)));
+    assert_eq!(
+        (&multi["stats"]["block_hash"], &multi["stats"]["success"]),
+        (&json!(head.hash), &json!(false))
+    );
     let multi = rpc.call("eth_multiCall", json!([calls, "latest", true])).await;
-    assert_eq!(json!([multi["results"][1]["code"], multi["results"][2]["code"], multi["stats"]["blockNum"]]), json!([-40014, -40015, 2]));
+    assert_eq!(
+        json!([
+            multi["results"][1]["code"],
+            multi["results"][2]["code"],
+            multi["stats"]["blockNum"]
+        ]),
+        json!([-40014, -40015, 2])
+    );
 
     let sequence = json!([emitter.write(9), emitter.read()]);
     let simulated = rpc.call("simulateTransactions", json!([sequence])).await;
@@ -46,7 +62,10 @@ async fn leafages_methods_have_its_shapes_even_on_a_node_that_has_fetched_nothin
     assert_eq!(rpc.error("estimateGas", json!([{ "data": REVERT }])).await["code"], -39000);
     assert_eq!(rpc.call("getAddressNonce", json!([Anvil::ACCOUNT])).await, "0x2");
     assert_eq!(rpc.call("getAddressBalance", json!([emitter.address])).await, "0x0");
-    assert_eq!(rpc.call("getStorageAt", json!([emitter.address, "0x0"])).await, json!(Emitter::word(5)));
+    assert_eq!(
+        rpc.call("getStorageAt", json!([emitter.address, "0x0"])).await,
+        json!(Emitter::word(5))
+    );
     assert_eq!(rpc.call("getAddressCode", json!([Anvil::ACCOUNT])).await, "0x");
     assert_eq!(rpc.call("getLatestBlock", json!([])).await["id"], json!(head.hash));
     let block = rpc.call("eth_getBlockByNumber", json!(["latest", false])).await;
@@ -63,17 +82,32 @@ async fn standard_clients_get_revert_data_an_optional_block_and_the_right_block_
     let params = json!([{ "data": "0x60024060015260215ff3" }, "latest", null, { "number": "0x3" }]);
     let hash = sapwood.rpc().call("eth_call", params).await;
     assert_eq!(hash.as_str().unwrap()[4..], anvil.head().await.hash.to_string()[2..]);
-    assert_eq!(sapwood.rpc().call("eth_getBlockByNumber", json!(["0xffff", false])).await, Value::Null);
+    assert_eq!(
+        sapwood.rpc().call("eth_getBlockByNumber", json!(["0xffff", false])).await,
+        Value::Null
+    );
     let other = json!([{}, "latest", { "tracer": "4byteTracer" }]);
     assert_eq!(served(&sapwood, "debug_traceCall", &other).await.1, "upstream");
 }
 
 #[tokio::test]
 async fn a_call_is_held_to_its_gas_time_and_memory_and_long_ones_do_not_starve_short_ones() {
-    let flags = ["--keep", "archive", "--gas-cap", "1000000000000", "--call-timeout-ms", "4000", "--call-memory-mb", "1", "--hedge-after-ms", "60000"];
+    let flags = [
+        "--keep",
+        "archive",
+        "--gas-cap",
+        "1000000000000",
+        "--call-timeout-ms",
+        "4000",
+        "--call-memory-mb",
+        "1",
+        "--hedge-after-ms",
+        "60000",
+    ];
     let (_anvil, emitter, sapwood) = up(&flags).await;
     let rpc = sapwood.rpc();
-    let says = |error: Value, text| assert!(error["message"].as_str().unwrap().contains(text), "{error}");
+    let says =
+        |error: Value, text| assert!(error["message"].as_str().unwrap().contains(text), "{error}");
     says(rpc.error("eth_call", json!([{ "data": LOOP, "gas": "0x100000" }])).await, "out of gas");
     // PUSH0, PUSH3 2 MiB, MSTORE
     says(rpc.error("eth_call", json!([{ "data": "0x5f6220000052" }])).await, "memory limit");

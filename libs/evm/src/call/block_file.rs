@@ -115,7 +115,8 @@ impl BlockFile {
             timestamp: header.timestamp,
             process_start_timestamp: started_ms,
         };
-        let (txs, events, traces, error_events, error_traces, storage_contracts) = Default::default();
+        let (txs, events, traces, error_events, error_traces, storage_contracts) =
+            Default::default();
         Self { block, txs, events, traces, error_events, error_traces, storage_contracts }
     }
 
@@ -274,7 +275,8 @@ impl BlockFile {
             storage_contracts: Vec<IgnoredAny>,
         }
         let file: Lists<'_> = serde_json::from_slice(json)?;
-        let named = [&file.block].into_iter().chain(&file.txs).chain(&file.events).chain(&file.traces);
+        let named =
+            [&file.block].into_iter().chain(&file.txs).chain(&file.events).chain(&file.traces);
         let sum: U256 = named.map(|named| U256::from_be_slice(&Sha1::digest(named.id))).sum();
         let counts = [
             file.txs.len(),
@@ -310,7 +312,8 @@ mod tests {
 
     #[test]
     fn ids_and_the_checksum_match_leafages_vectors() {
-        let digest = |file: &BlockFile| BlockFile::digest(&serde_json::to_vec(file).unwrap()).unwrap();
+        let digest =
+            |file: &BlockFile| BlockFile::digest(&serde_json::to_vec(file).unwrap()).unwrap();
         let mut file = BlockFile::empty(B256::repeat_byte(0x11), &Header::default(), 0);
         assert_eq!(digest(&file).hash, 120_450);
         let mut frame = Frame::synthetic(op::CALL, Address::ZERO, U256::ZERO, Bytes::new());

@@ -224,7 +224,10 @@ impl<'r, 's> Handler for Driver<'r, 's> {
         machine: &mut Self::Evm,
         first: FrameInit,
     ) -> Result<FrameResult, Error> {
-        let mut ended = self.start_frame(machine, first)?;
+        if let Some(result) = self.start_frame(machine, first)? {
+            return Ok(result);
+        }
+        let mut ended = None;
         loop {
             if let Some(result) = ended
                 && let Some(result) = machine.frame_return_result(result)?

@@ -3,8 +3,8 @@
 
 use alloy_primitives::{Address, B256, Bytes, Log, U256};
 use revm::{
-    bytecode::opcode as op,
     Inspector,
+    bytecode::opcode as op,
     context::{ContextTr, CreateScheme},
     handler::FrameResult,
     interpreter::{
@@ -130,7 +130,8 @@ impl Frames {
         let mut list = std::mem::take(self).list;
         for index in 0..list.len() {
             let Frame { parent, ref error, .. } = list[index];
-            list[index].undone = error.is_some() || parent.is_some_and(|parent| list[parent].undone);
+            list[index].undone =
+                error.is_some() || parent.is_some_and(|parent| list[parent].undone);
         }
         list
     }

@@ -313,3 +313,12 @@ fn the_pace_function_hears_of_gas_that_was_executed_and_not_of_gas_that_was_offe
         assert_eq!(matches!(result, Err(CallError::Interrupted)), interrupted);
     }
 }
+
+#[test]
+fn a_call_that_opens_no_frame_has_its_result() {
+    let mut world = World::new("", "");
+    let mut call =
+        |to| world.run(|session| session.call(&parse(json!({ "to": to, "data": "0x07" }))));
+    assert!(call(MAIN).unwrap().is_empty());
+    assert_eq!(call(Address::with_last_byte(4)).unwrap()[..], [7]);
+}

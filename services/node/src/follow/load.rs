@@ -31,15 +31,17 @@ impl Loader {
 
     /// The stored rules are read again when a diff names others than those at hand.
     pub(super) async fn rules(&mut self, named: Option<B256>) -> Result<Arc<Rules>, Stop> {
-        let outdated = self.stored.as_ref().map_or(named.is_some() || self.given.is_none(), |(_, digest)| {
-            named.is_some_and(|named| named != *digest)
-        });
+        let outdated =
+            self.stored.as_ref().map_or(named.is_some() || self.given.is_none(), |(_, digest)| {
+                named.is_some_and(|named| named != *digest)
+            });
         if outdated && let Some((json, digest)) = self.objects.rules().await? {
             let rules = Rules::from_json(&json, self.objects.chain.id);
             self.stored = Some((Arc::new(rules.map_err(|e| Stop::Stuck(e.to_string()))?), digest));
         }
         let rules = self.stored.as_ref().map(|(rules, _)| rules).or(self.given.as_ref());
-        let unknown = "the chain's rules are not known: no publisher executes it, and there is no --genesis";
+        let unknown =
+            "the chain's rules are not known: no publisher executes it, and there is no --genesis";
         rules.cloned().ok_or_else(|| Stop::Stuck(unknown.into()))
     }
 
@@ -50,16 +52,22 @@ impl Loader {
 
     pub(super) async fn link(&self, id: BlockId) -> Result<BlockRef, Stop> {
         let block = BlockRef::try_from(&self.header(id.hash).await?).ok();
-        block.filter(|block| block.id() == id).ok_or_else(|| Stop::Stuck(format!("block {id} is stored wrongly")))
+        block
+            .filter(|block| block.id() == id)
+            .ok_or_else(|| Stop::Stuck(format!("block {id} is stored wrongly")))
     }
 
     /// A block without its diff.
     pub(super) async fn bare(&mut self, block: BlockRef) -> Result<Arc<Block>, Stop> {
-        Block::new(self.header(block.hash).await?.json, self.rules(None).await?).map_err(Stop::Stuck)
+        Block::new(self.header(block.hash).await?.json, self.rules(None).await?)
+            .map_err(Stop::Stuck)
     }
 
     /// Every executed block at each of these heights. Those not marked as forks come first.
-    pub(super) async fn candidates(&self, heights: impl Iterator<Item = u64>) -> Result<Vec<Vec<BlockRef>>, Stop> {
+    pub(super) async fn candidates(
+        &self,
+        heights: impl Iterator<Item = u64>,
+    ) -> Result<Vec<Vec<BlockRef>>, Stop> {
         let reads: Vec<_> = heights.map(|number| self.candidates_at(number)).collect();
         stream::iter(reads).buffered(CONCURRENCY).try_collect().await
     }
@@ -68,7 +76,8 @@ impl Loader {
         let (hashes, mut blocks) = (self.objects.validated_at(number).await?, Vec::new());
         for &hash in &hashes {
             let id = BlockId { number, hash };
-            let is_fork = hashes.len() > 1 && self.objects.validation(id).await?.is_some_and(|v| v.is_fork);
+            let is_fork =
+                hashes.len() > 1 && self.objects.validation(id).await?.is_some_and(|v| v.is_fork);
             blocks.push((is_fork, self.link(id).await?));
         }
         blocks.sort_by_key(|(is_fork, _)| *is_fork);
@@ -99,12 +108,14 @@ impl Loader {
     }
 
     async fn read(&self, block: BlockRef) -> Result<(Header, StateDiff, Option<B256>), Stop> {
-        let (header, own) = tokio::join!(self.header(block.hash), self.objects.execution_by_hash(block.hash));
+        let (header, own) =
+            tokio::join!(self.header(block.hash), self.objects.execution_by_hash(block.hash));
         let (header, mut parent_root) = (header?, None);
         let execution = match own? {
             Some(execution) => Some(execution),
             None => {
-                let root = |header: &Header| B256::try_from(&*header.state_root).unwrap_or_default();
+                let root =
+                    |header: &Header| B256::try_from(&*header.state_root).unwrap_or_default();
                 if let Some(parent) = block.parent() {
                     parent_root = Some(root(&self.header(parent.hash).await?));
                 }
@@ -112,9 +123,13 @@ impl Loader {
                 await_object(PATIENCE, || self.objects.execution(block.hash, root, before)).await?
             }
         };
-        let stuck = |why: &dyn std::fmt::Display| Stop::Stuck(format!("block {block} has no usable diff: {why}"));
+        let stuck = |why: &dyn std::fmt::Display| {
+            Stop::Stuck(format!("block {block} has no usable diff: {why}"))
+        };
         match execution.ok_or_else(|| stuck(&"no publisher has executed it"))? {
-            Execution::Unavailable(reason) | Execution::Diverged(reason) => Err(Stop::Stuck(reason)),
+            Execution::Unavailable(reason) | Execution::Diverged(reason) => {
+                Err(Stop::Stuck(reason))
+            }
             Execution::Diff { rlp: None, rules } => Ok((header, StateDiff::default(), rules)),
             Execution::Diff { rlp: Some(rlp), rules } => {
                 let diff = StateDiff::from_rlp(&rlp).map_err(|error| stuck(&error))?;

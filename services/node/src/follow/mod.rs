@@ -59,7 +59,8 @@ pub(crate) async fn run(context: Arc<Context>) {
     let mut records = context.mesh.directory.watch();
     let loader = Loader::new(context.mesh.objects.clone(), context.config.rules.clone());
     let (published, chain) = (Published::default(), None);
-    let mut follower = Follower { context: context.clone(), loader, published, chain, epoch: 0, broken: None };
+    let mut follower =
+        Follower { context: context.clone(), loader, published, chain, epoch: 0, broken: None };
     loop {
         let halt = records.wait_for(|records| records.connected).await.map(|r| r.halt_reason());
         if let Ok(Some(reason)) = halt {
@@ -77,7 +78,8 @@ pub(crate) async fn run(context: Arc<Context>) {
 impl Follower {
     async fn follow_through_outages(&mut self, epoch: u64) {
         // A step may have been cut short, so the chain is taken afresh from the state.
-        (self.chain, self.published, self.broken, self.epoch) = (None, Published::default(), None, epoch);
+        (self.chain, self.published, self.broken, self.epoch) =
+            (None, Published::default(), None, epoch);
         loop {
             let Err(stop) = self.follow().await;
             self.report(stop).await;
@@ -122,7 +124,8 @@ impl Follower {
 
     async fn catch_up(&mut self) -> Result<(), Stop> {
         self.broken.map_or(Ok(()), Err)?;
-        let tip = self.published.tip().ok_or(Stop::Stuck("no block has been published yet".into()))?;
+        let tip =
+            self.published.tip().ok_or(Stop::Stuck("no block has been published yet".into()))?;
         let disk = self.context.tree.disk.clone();
         if let (Some(disk), None) = (&disk, &self.chain) {
             self.chain = Some(self.open(disk).await?);
@@ -165,9 +168,11 @@ impl Follower {
             })
             .await?;
         }
-        let (rules, context, disk, epoch) = (self.loader.rules(None).await?, self.context.clone(), disk.clone(), self.epoch);
+        let (rules, context, disk, epoch) =
+            (self.loader.rules(None).await?, self.context.clone(), disk.clone(), self.epoch);
         blocking(move || {
-            let (txn, stuck) = (disk.snapshot()?, || Stop::Stuck("the store lacks a header".into()));
+            let (txn, stuck) =
+                (disk.snapshot()?, || Stop::Stuck("the store lacks a header".into()));
             let (lowest, tip) = disk.reach(&txn)?.ok_or_else(stuck)?;
             let header = |number| Ok::<_, Stop>(disk.header(&txn, number)?.ok_or_else(stuck)?.1);
             let link = |number| json::block_ref(header(number)?.as_bytes()).map_err(|_| stuck());
@@ -193,7 +198,9 @@ impl Follower {
                 Ok(plan) if !plan.is_empty() => self.apply(&plan.added, goal == tip, tip).await?,
                 Ok(_) if goal != tip => goal = tip,
                 Ok(_) if chain.contains(tip) || self.context.tree.disk.is_some() => return Ok(()),
-                Ok(_) => return Err(Stop::Stuck("the chain has gone below its first block".into())),
+                Ok(_) => {
+                    return Err(Stop::Stuck("the chain has gone below its first block".into()));
+                }
                 Err(PlanError::Violation(violation)) => return Err(violation.into()),
                 Err(PlanError::Missing(id)) if id.number > head.max(listed_to) + 1 => {
                     if self.context.tree.disk.is_none() {
@@ -202,19 +209,27 @@ impl Follower {
                     listed_to = id.number.min(head + STRETCH);
                     let found = self.loader.candidates(head + 1..=listed_to).await?;
                     if listed_to < id.number {
-                        let gap = || Stop::Stuck(format!("no executed block {listed_to} is stored"));
+                        let gap =
+                            || Stop::Stuck(format!("no executed block {listed_to} is stored"));
                         goal = found.last().and_then(|at| at.first()).ok_or_else(gap)?.id();
                     }
                     self.published.blocks.extend(found.concat());
                 }
-                Err(PlanError::Missing(id)) => self.published.blocks.insert(self.loader.link(id).await?),
+                Err(PlanError::Missing(id)) => {
+                    self.published.blocks.insert(self.loader.link(id).await?)
+                }
                 Err(error) => return Err(Stop::Stuck(error.to_string())),
             }
         }
     }
 
     /// `linked` says that the blocks are known to lead to the published `tip`.
-    async fn apply(&mut self, mut blocks: &[BlockRef], linked: bool, tip: BlockId) -> Result<(), Stop> {
+    async fn apply(
+        &mut self,
+        mut blocks: &[BlockRef],
+        linked: bool,
+        tip: BlockId,
+    ) -> Result<(), Stop> {
         while let Some(mut chain) = self.chain.clone().filter(|_| !blocks.is_empty()) {
             let layers = self.loader.layers(&blocks[..blocks.len().min(STEP)]).await?;
             let step;
@@ -227,9 +242,14 @@ impl Follower {
             chain.trim(REVERSIBLE);
 
             let (context, finalized) = (self.context.clone(), chain.finalized());
-            if !blocking(move || context.tree.advance(layers, finalized.map(|block| block.number))).await? {
+            if !blocking(move || context.tree.advance(layers, finalized.map(|block| block.number)))
+                .await?
+            {
                 let rebuild = "it must be rebuilt from genesis or a snapshot";
-                return Err(Stop::Stuck(format!("block {} forks below what it can undo; {rebuild}", step[0])));
+                return Err(Stop::Stuck(format!(
+                    "block {} forks below what it can undo; {rebuild}",
+                    step[0]
+                )));
             }
             self.published.blocks.prune(chain.root().number);
             let (head, context) = (chain.tip().number, self.context.clone());

@@ -33,7 +33,11 @@ pub(super) fn answer(context: &Context, method: &str, params: &[u8]) -> Outcome 
     };
     let at = match context.find(&view, Selector { block, or_later: false }) {
         // Only a node that has every block can say that this one is not among them.
-        Err(lack) if method == "blockIsValid" && context.config.kind == Kind::Archive && lack.code == -39007 => {
+        Err(lack)
+            if method == "blockIsValid"
+                && context.config.kind == Kind::Archive
+                && lack.code == -39007 =>
+        {
             return Ok("false".into());
         }
         found => found?,

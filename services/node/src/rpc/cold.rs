@@ -72,7 +72,8 @@ impl Upstreams {
     }
 
     async fn fetch(&self, keys: &[StateKey], block: B256) -> Option<StateValues> {
-        self.first_answer(|client| async move { client.state(keys.to_vec(), block).await.ok() }).await
+        self.first_answer(|client| async move { client.state(keys.to_vec(), block).await.ok() })
+            .await
     }
 
     /// Takes these values from the budget, and says how long to wait. A second's worth is free.
@@ -108,9 +109,15 @@ pub(super) async fn answer(
     }
     let (params, limit) = (params.as_bytes(), context.config.limits.time * 2);
     let forward = |client: Client| async move {
-        match tokio::time::timeout(limit, client.send(method, params, Resend::Allowed)).await.ok()?.ok()? {
+        match tokio::time::timeout(limit, client.send(method, params, Resend::Allowed))
+            .await
+            .ok()?
+            .ok()?
+        {
             Reply::Result(json) if *json != *b"null" => Some(Ok(json.into())),
-            Reply::Error(error) if matches!(error.kind(), ErrorKind::Revert | ErrorKind::Other) => Some(Err(*error)),
+            Reply::Error(error) if matches!(error.kind(), ErrorKind::Revert | ErrorKind::Other) => {
+                Some(Err(*error))
+            }
             _ => None,
         }
     };
@@ -131,10 +138,11 @@ async fn warm(
     let mut fetched = 0;
     for _ in 0..MAX_ROUNDS {
         let view = context.serving_view()?;
-        let keys = match lanes::run_aside(context, request, view, block, true, Instant::now()).await? {
-            Ran::Done(outcome) => return Ok(outcome),
-            Ran::Cold(keys) => keys,
-        };
+        let keys =
+            match lanes::run_aside(context, request, view, block, true, Instant::now()).await? {
+                Ran::Done(outcome) => return Ok(outcome),
+                Ran::Cold(keys) => keys,
+            };
         fetched += keys.len();
         if fetched > MAX_VALUES {
             break;

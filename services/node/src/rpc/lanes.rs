@@ -61,7 +61,9 @@ impl Default for Lanes {
 impl Lanes {
     fn hint(&self, request: &Request) -> Option<(&AtomicU64, u64)> {
         let shape = match &request.query {
-            Query::Execute(Work::One(call, how), _) => self.hasher.hash_one((call.shape(), std::mem::discriminant(how))),
+            Query::Execute(Work::One(call, how), _) => {
+                self.hasher.hash_one((call.shape(), std::mem::discriminant(how)))
+            }
             Query::Execute(Work::Many(calls, _), _) => {
                 self.hasher.hash_one((calls.first()?.shape(), calls.len().ilog2()))
             }
@@ -89,11 +91,16 @@ pub(super) async fn run_aside(
     started: Instant,
 ) -> Result<Ran, RpcError> {
     let busy = || error(429, "too many requests: this node's long calls are all taken");
-    let (context, request, abandoned) = (context.clone(), request.clone(), CancellationToken::new());
+    let (context, request, abandoned) =
+        (context.clone(), request.clone(), CancellationToken::new());
     let mut short = Some(context.lanes.short.clone().acquire_owned().await.map_err(|_| busy())?);
     let _guard = abandoned.clone().drop_guard();
     let work = move || {
-        let at = view.at(Wanted::Hash(block)).ok().flatten().ok_or_else(|| context.lacks("the block any more"))?;
+        let at = view
+            .at(Wanted::Hash(block))
+            .ok()
+            .flatten()
+            .ok_or_else(|| context.lacks("the block any more"))?;
         let (lanes, began, mut long) = (&context.lanes, Instant::now(), None);
         let mut pace = |_, now: Instant| {
             if now.saturating_duration_since(began) > SHORT && short.take().is_some() {

@@ -50,7 +50,8 @@ async fn query(context: &Arc<Context>, method: &str, params: &[u8]) -> Outcome {
     let (hash, ran) = {
         let at = context.find(&view, request.selector)?;
         let light = !context.lanes.is_heavy(&request);
-        let ran = light.then(|| run(context, &request, &at, false, started, &mut lanes::inline(started)));
+        let ran =
+            light.then(|| run(context, &request, &at, false, started, &mut lanes::inline(started)));
         (at.block.link.hash, ran.filter(|ran| !ran.was_interrupted()))
     };
     let (request, ran) = match ran {
@@ -58,7 +59,8 @@ async fn query(context: &Arc<Context>, method: &str, params: &[u8]) -> Outcome {
         Some(ran) => (Arc::new(request), ran),
         None => {
             let request = Arc::new(request);
-            let ran = Box::pin(lanes::run_aside(context, &request, view, hash, false, started)).await?;
+            let ran =
+                Box::pin(lanes::run_aside(context, &request, view, hash, false, started)).await?;
             (request, ran)
         }
     };
@@ -81,7 +83,14 @@ impl Ran {
     }
 }
 
-fn run(context: &Context, request: &Request, at: &At<'_>, guesses: bool, started: Instant, pace: Pace<'_>) -> Ran {
+fn run(
+    context: &Context,
+    request: &Request,
+    at: &At<'_>,
+    guesses: bool,
+    started: Instant,
+    pace: Pace<'_>,
+) -> Ran {
     let mut reader = Reader::new(at, guesses);
     let meter = Meter::new(context.config.limits, started, pace);
     let outcome = request.query.run(&at.block.context, &mut reader, meter);
@@ -107,7 +116,11 @@ impl Context {
         view.ok_or_else(|| self.lacks("the state at the moment"))
     }
 
-    fn find<'v>(&self, view: &'v View, Selector { block, or_later }: Selector) -> Result<At<'v>, RpcError> {
+    fn find<'v>(
+        &self,
+        view: &'v View,
+        Selector { block, or_later }: Selector,
+    ) -> Result<At<'v>, RpcError> {
         let head = view.head().number;
         let wanted = match block {
             BlockParam::Hash(hash) => Wanted::Hash(hash.block_hash),
@@ -118,7 +131,8 @@ impl Context {
                 Wanted::Number(view.finalized.ok_or_else(|| self.lacks("a finalized block"))?)
             }
         };
-        let strict = or_later || matches!(block, BlockParam::Hash(hash) if hash.require_canonical == Some(true));
+        let strict = or_later
+            || matches!(block, BlockParam::Hash(hash) if hash.require_canonical == Some(true));
         let at = |wanted| {
             let found = view.at(wanted).map_err(|failure| error(-39005, failure))?;
             found.ok_or_else(|| self.lacks(format_args!("block {block}")))
@@ -126,7 +140,9 @@ impl Context {
         match wanted {
             Wanted::Number(number) if or_later && number <= head => at(Wanted::Number(head)),
             wanted => match at(wanted)? {
-                found if strict && !found.is_canonical => Err(error(-32000, "hash is not currently canonical")),
+                found if strict && !found.is_canonical => {
+                    Err(error(-32000, "hash is not currently canonical"))
+                }
                 _ if or_later => at(Wanted::Number(head)),
                 found => Ok(found),
             },

@@ -92,7 +92,10 @@ impl<'a> Params<'a> {
         serde_json::from_slice(json).map(Self).map_err(|_| error(-32602, "non-array args"))
     }
 
-    pub(super) fn optional<T: DeserializeOwned>(&self, index: usize) -> Result<Option<T>, RpcError> {
+    pub(super) fn optional<T: DeserializeOwned>(
+        &self,
+        index: usize,
+    ) -> Result<Option<T>, RpcError> {
         let parsed = self.0.get(index).map_or(Ok(None), |json| serde_json::from_str(json.get()));
         parsed.map_err(|cause| error(-32602, format!("invalid argument {index}: {cause}")))
     }
@@ -114,7 +117,11 @@ impl<'a> Params<'a> {
         slot.ok_or_else(|| refuse("storage key too long (want at most 32 bytes)"))
     }
 
-    fn overrides(&self, state: Option<usize>, block: Option<usize>) -> Result<Option<Box<Overrides>>, RpcError> {
+    fn overrides(
+        &self,
+        state: Option<usize>,
+        block: Option<usize>,
+    ) -> Result<Option<Box<Overrides>>, RpcError> {
         let (state, block) = (state.unwrap_or(usize::MAX), block.unwrap_or(usize::MAX));
         let overrides: Overrides = (self.optional(state)?, self.optional(block)?);
         Ok((overrides.0.is_some() || overrides.1.is_some()).then(|| Box::new(overrides)))
@@ -137,17 +144,26 @@ impl Request {
     pub(super) fn parse(method: &str, params: &[u8]) -> Result<Self, RpcError> {
         let params = Params::split(params)?;
         let one = |single, state, block| {
-            Ok(Query::Execute(Work::One(params.required(0)?, single), params.overrides(state, block)?))
+            Ok(Query::Execute(
+                Work::One(params.required(0)?, single),
+                params.overrides(state, block)?,
+            ))
         };
         let many = |multiple, state, block| {
-            Ok(Query::Execute(Work::Many(params.required(0)?, multiple), params.overrides(state, block)?))
+            Ok(Query::Execute(
+                Work::Many(params.required(0)?, multiple),
+                params.overrides(state, block)?,
+            ))
         };
-        let multicall = |dialect, at| Ok(Multiple::Multicall(dialect, params.optional(at)? == Some(true)));
+        let multicall =
+            |dialect, at| Ok(Multiple::Multicall(dialect, params.optional(at)? == Some(true)));
         let query = match method {
             "eth_call" => one(Single::Call, Some(2), Some(3)),
             "eth_estimateGas" => one(Single::Estimate, Some(2), Some(3)),
             "eth_createAccessList" => one(Single::AccessList, Some(2), None),
-            "debug_traceCall" => one(Single::Trace(params.optional(2)?.unwrap_or_default()), None, None),
+            "debug_traceCall" => {
+                one(Single::Trace(params.optional(2)?.unwrap_or_default()), None, None)
+            }
             "pre_traceCall" => one(Single::Trace(Box::default()), None, None),
             "estimateGas" => one(Single::LeafageEstimate, None, Some(2)),
             "eth_multiCall" => many(multicall(Dialect::Eth, 2)?, None, None),
@@ -157,15 +173,19 @@ impl Request {
             "eth_getBalance" | "getAddressBalance" => params.required(0).map(Query::Balance),
             "eth_getTransactionCount" | "getAddressNonce" => params.required(0).map(Query::Nonce),
             "eth_getCode" | "getAddressCode" => params.required(0).map(Query::Code),
-            "eth_getStorageAt" | "getStorageAt" => Ok(Query::Storage(params.required(0)?, params.slot()?)),
-            _ => Err(error(-32601, format!("the method {method:.64} does not exist on a query node"))),
+            "eth_getStorageAt" | "getStorageAt" => {
+                Ok(Query::Storage(params.required(0)?, params.slot()?))
+            }
+            _ => Err(error(
+                -32601,
+                format!("the method {method:.64} does not exist on a query node"),
+            )),
         }?;
         let position = if matches!(query, Query::Storage(..)) { 2 } else { 1 };
         let takes_context = !method.contains('_');
         let selector = match takes_context {
-            true => params.optional(position)?.map(|LeafageContext { block_id, r#type }| Selector {
-                block: block_id,
-                or_later: r#type == Relation::Contains,
+            true => params.optional(position)?.map(|LeafageContext { block_id, r#type }| {
+                Selector { block: block_id, or_later: r#type == Relation::Contains }
             }),
             false => params.optional(position)?.map(|block| Selector { block, or_later: false }),
         };
@@ -179,11 +199,18 @@ fn to_json(value: &impl Serialize) -> Vec<u8> {
 }
 
 impl Query {
-    pub(super) fn run<'a>(&self, block: &'a BlockContext, state: &'a mut Reader<'_>, meter: Meter<'a>) -> Result<Vec<u8>, CallError> {
+    pub(super) fn run<'a>(
+        &self,
+        block: &'a BlockContext,
+        state: &'a mut Reader<'_>,
+        meter: Meter<'a>,
+    ) -> Result<Vec<u8>, CallError> {
         let unread = |cause: ReadError| CallError::State(cause.into());
         let (work, overrides) = match *self {
             Self::Balance(address) => {
-                return Ok(to_json(&state.account(address).map_err(unread)?.unwrap_or_default().balance));
+                return Ok(to_json(
+                    &state.account(address).map_err(unread)?.unwrap_or_default().balance,
+                ));
             }
             Self::Nonce(address) => {
                 let account = state.account(address).map_err(unread)?.unwrap_or_default();
@@ -205,7 +232,9 @@ impl Query {
         Ok(match work {
             Work::One(call, Single::Call) => to_json(&session.call(call)?),
             Work::One(call, Single::Estimate) => to_json(&U64::from(session.estimate_gas(call)?)),
-            Work::One(call, Single::LeafageEstimate) => to_json(&U64::from(session.estimate_gas_leniently(call)?)),
+            Work::One(call, Single::LeafageEstimate) => {
+                to_json(&U64::from(session.estimate_gas_leniently(call)?))
+            }
             Work::One(call, Single::AccessList) => to_json(&session.create_access_list(call)?),
             Work::One(call, Single::Trace(options)) => session.trace(call, options)?,
             Work::Many(calls, Multiple::Multicall(dialect, fast_fail)) => {

@@ -32,7 +32,8 @@ impl Node {
     + Send
     + Sync
     + use<> {
-        let grpc = NodeServiceServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let grpc =
+            NodeServiceServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let json_rpc = self.json_rpc.clone();
         service_fn(move |request: Request<Body>| {
             let kind = request.headers().get(header::CONTENT_TYPE);
@@ -48,11 +49,20 @@ pub(crate) fn methods(context: Arc<Context>) -> RpcModule<Arc<Context>> {
     let mut module = RpcModule::new(context);
     let own = ["web3_clientVersion", "eth_chainId", "version"];
     for name in own.into_iter().chain(blocks::METHODS).chain(request::METHODS) {
-        let call = move |params: jsonrpsee::types::Params<'static>, context: Arc<Arc<Context>>, _| async move {
-            let broken = |error: serde_json::Error| ErrorObjectOwned::owned(-32603, error.to_string(), None::<()>);
+        let call = move |params: jsonrpsee::types::Params<'static>,
+                         context: Arc<Arc<Context>>,
+                         _| async move {
+            let broken = |error: serde_json::Error| {
+                ErrorObjectOwned::owned(-32603, error.to_string(), None::<()>)
+            };
             match answer(&context, name, params.as_str().unwrap_or_default().as_bytes()).await {
-                Reply::Result(json) => serde_json::from_slice::<Box<RawValue>>(&json).map_err(broken),
-                Reply::Error(error) => Err(serde_json::from_slice::<ErrorObjectOwned>(&error.json).unwrap_or_else(broken)),
+                Reply::Result(json) => {
+                    serde_json::from_slice::<Box<RawValue>>(&json).map_err(broken)
+                }
+                Reply::Error(error) => {
+                    Err(serde_json::from_slice::<ErrorObjectOwned>(&error.json)
+                        .unwrap_or_else(broken))
+                }
             }
         };
         module.register_async_method(name, call).expect("each name is registered once");
@@ -74,7 +84,9 @@ impl NodeService for Node {
         let (context, mut incoming) = (self.context.clone(), request.into_inner());
         let (sender, replies) = mpsc::channel(256);
         tokio::spawn(async move {
-            while let Some(Ok(Some(message))) = context.stop.run_until_cancelled(incoming.message()).await {
+            while let Some(Ok(Some(message))) =
+                context.stop.run_until_cancelled(incoming.message()).await
+            {
                 tokio::spawn(answer_all(context.clone(), message.calls, sender.clone()));
             }
         });
@@ -87,7 +99,8 @@ impl NodeService for Node {
         &self,
         _: tonic::Request<WatchNodeRequest>,
     ) -> Result<tonic::Response<Self::WatchNodeStream>, Status> {
-        let running = WatchStream::new(self.status()).take_while(|s| std::future::ready(s.is_some()));
+        let running =
+            WatchStream::new(self.status()).take_while(|s| std::future::ready(s.is_some()));
         Ok(tonic::Response::new(running.map(|status| Ok(WatchNodeResponse { status })).boxed()))
     }
 }

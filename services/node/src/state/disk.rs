@@ -158,7 +158,12 @@ impl Disk {
     }
 
     /// The newest version at or below `number`, and its height.
-    fn version<'t>(&self, txn: &'t RoTxn<'_>, key: &[u8], number: u64) -> Result<Option<(u64, &'t [u8])>> {
+    fn version<'t>(
+        &self,
+        txn: &'t RoTxn<'_>,
+        key: &[u8],
+        number: u64,
+    ) -> Result<Option<(u64, &'t [u8])>> {
         let found = self.versions.get_greater_than_or_equal_to(txn, &versioned(key, number))?;
         let Some((found, value)) = found else { return Ok(None) };
         let (found, version) = split(found)?;
@@ -170,7 +175,13 @@ impl Disk {
         found.map_or(Ok(Row::default()), |(_, row)| Row::decode(row))
     }
 
-    pub(crate) fn slot(&self, txn: &RoTxn<'_>, key: &SlotKey, number: u64, wiped_at: u64) -> Result<U256> {
+    pub(crate) fn slot(
+        &self,
+        txn: &RoTxn<'_>,
+        key: &SlotKey,
+        number: u64,
+        wiped_at: u64,
+    ) -> Result<U256> {
         let found = self.version(txn, &slot_key(key), number)?;
         found.filter(|(version, _)| *version >= wiped_at).map_or(Ok(U256::ZERO), |(_, v)| word(v))
     }
@@ -181,7 +192,11 @@ impl Disk {
     }
 
     /// A canonical block's hash and header.
-    pub(crate) fn header<'t>(&self, txn: &'t RoTxn<'_>, number: u64) -> Result<Option<(B256, &'t str)>> {
+    pub(crate) fn header<'t>(
+        &self,
+        txn: &'t RoTxn<'_>,
+        number: u64,
+    ) -> Result<Option<(B256, &'t str)>> {
         let decode = |row: &'t [u8]| {
             let (hash, json) = row.split_first_chunk().ok_or_else(|| damaged("a short header"))?;
             Ok((B256::new(*hash), str::from_utf8(json).map_err(damaged)?))
@@ -235,7 +250,8 @@ impl Disk {
                     AccountDiff { address_hash, balance, nonce, code_hash }
                 }));
             } else if !value.is_empty() && (wipe.0 != address_hash || version >= wipe.1) {
-                let slot = SlotDiff { slot_hash: B256::from_slice(&key[33..]), value: word(value)? };
+                let slot =
+                    SlotDiff { slot_hash: B256::from_slice(&key[33..]), value: word(value)? };
                 match part.storage.last_mut().filter(|last| last.address_hash == address_hash) {
                     Some(storage) => storage.slots.push(slot),
                     None => part.storage.push(StorageDiff { address_hash, slots: vec![slot] }),
@@ -281,7 +297,10 @@ impl Disk {
     }
 
     /// Completes the first block, whose header is the last of these.
-    pub(crate) fn found<'a>(&self, headers: impl IntoIterator<Item = (BlockId, &'a str)>) -> Result<()> {
+    pub(crate) fn found<'a>(
+        &self,
+        headers: impl IntoIterator<Item = (BlockId, &'a str)>,
+    ) -> Result<()> {
         self.store.write_blocking(|txn| {
             let mut finalized = None;
             for (block, json) in headers {
@@ -296,7 +315,9 @@ impl Disk {
     pub(crate) fn revert(&self, number: u64) -> Result<()> {
         self.reverts.fetch_add(1, SeqCst);
         self.store.write_blocking(|txn| {
-            while let Some((top, journal)) = self.journals.last(txn)?.filter(|(top, _)| *top > number) {
+            while let Some((top, journal)) =
+                self.journals.last(txn)?.filter(|(top, _)| *top > number)
+            {
                 for key in journal_keys(journal)? {
                     self.versions.delete(txn, &versioned(&key, top))?;
                 }
@@ -307,7 +328,12 @@ impl Disk {
         })
     }
 
-    fn put_state(&self, txn: &mut RwTxn<'_>, number: u64, layer: &Changes) -> Result<Vec<OwnedBytes>> {
+    fn put_state(
+        &self,
+        txn: &mut RwTxn<'_>,
+        number: u64,
+        layer: &Changes,
+    ) -> Result<Vec<OwnedBytes>> {
         let mut rows = Vec::new();
         for (address, account) in &layer.accounts {
             let wiped_at = match layer.wiped.contains(address) {
@@ -316,7 +342,9 @@ impl Disk {
             };
             rows.push((account_key(address), Row { account: *account, wiped_at }.encode()));
         }
-        rows.extend(layer.slots.iter().map(|(key, value)| (slot_key(key), value.to_be_bytes_trimmed_vec())));
+        rows.extend(
+            layer.slots.iter().map(|(key, value)| (slot_key(key), value.to_be_bytes_trimmed_vec())),
+        );
         rows.sort_unstable();
         for (key, value) in &rows {
             self.versions.put(txn, &versioned(key, number), value)?;
@@ -346,13 +374,17 @@ impl Disk {
 
     /// Makes the blocks up to `through` permanent.
     fn settle(&self, txn: &mut RwTxn<'_>, through: u64) -> Result<()> {
-        while let Some((number, journal)) = self.journals.first(txn)?.filter(|(n, _)| *n <= through) {
+        while let Some((number, journal)) = self.journals.first(txn)?.filter(|(n, _)| *n <= through)
+        {
             if !self.keeps_history {
                 self.pruned_below.fetch_max(number, SeqCst);
                 for key in journal_keys(journal)? {
                     self.prune(txn, &key, number)?;
                 }
-                number.checked_sub(ANCESTORS + 1).map(|old| self.delete_header(txn, old)).transpose()?;
+                number
+                    .checked_sub(ANCESTORS + 1)
+                    .map(|old| self.delete_header(txn, old))
+                    .transpose()?;
             }
             self.journals.delete(txn, &number)?;
         }

@@ -40,7 +40,10 @@ impl Fetched {
         let builder = Cache::builder().max_capacity(bytes / ENTRY_BYTES);
         // An update must never be turned away while the value that it replaces stays.
         let builder = builder.eviction_policy(moka::policy::EvictionPolicy::lru());
-        Self { entries: builder.build_with_hasher(RandomState::default()), wipes: RwLock::default() }
+        Self {
+            entries: builder.build_with_hasher(RandomState::default()),
+            wipes: RwLock::default(),
+        }
     }
 
     /// The value after block `number`, which is the base of some view.
@@ -67,7 +70,8 @@ impl Fetched {
                 (*all, *each) = (block.number, B256Map::default());
             }
         }
-        let accounts = layer.accounts.iter().map(|(key, a)| (Key::Account(*key), Value::Account(*a)));
+        let accounts =
+            layer.accounts.iter().map(|(key, a)| (Key::Account(*key), Value::Account(*a)));
         let slots = layer.slots.iter().map(|(key, word)| (Key::Slot(*key), Value::Word(*word)));
         let hash = (Key::BlockHash(block.number), Value::Word(block.hash.into()));
         for (key, value) in accounts.chain(slots).chain([hash]) {

@@ -8,7 +8,9 @@ use alloy_primitives::{Address, B256, U256, keccak256, map::B256Map};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use revm::Database;
 use sapwood_chain::{BlockRef, ChainKey, PlainAccount, StateKey, StateValue};
-use sapwood_evm::{AccountDiff, MemoryState, Rules, SlotDiff, StateDiff, StorageDiff, hash_address, hash_slot};
+use sapwood_evm::{
+    AccountDiff, MemoryState, Rules, SlotDiff, StateDiff, StorageDiff, hash_address, hash_slot,
+};
 use tempfile::TempDir;
 
 use super::{Block, Disk, Layer, Reader, Tree, Wanted, Watermark};
@@ -29,40 +31,56 @@ enum Move {
 }
 
 fn moves() -> impl Strategy<Value = Vec<Move>> {
-    let write = (0..3u8, prop::bool::weighted(0.15), prop::option::weighted(0.8, 1..200u8), prop::option::of((0..3u8, 0..3u8)));
+    let write = (
+        0..3u8,
+        prop::bool::weighted(0.15),
+        prop::option::weighted(0.8, 1..200u8),
+        prop::option::of((0..3u8, 0..3u8)),
+    );
     let depth = prop_oneof![5 => Just(0), 1 => 1..=DEEPEST];
-    let branch = (depth, vec(vec(write, 0..3), 1..6)).prop_map(|(depth, blocks)| Move::Branch(depth, blocks));
+    let branch = (depth, vec(vec(write, 0..3), 1..6))
+        .prop_map(|(depth, blocks)| Move::Branch(depth, blocks));
     vec(prop_oneof![9 => branch, 1 => Just(Move::Back)], 200)
 }
 
 fn diff(writes: &[Write], before: &MemoryState) -> StateDiff {
     let mut diff = StateDiff::default();
-    let distinct: std::collections::BTreeMap<_, _> = writes.iter().map(|write| (write.0, write)).collect();
+    let distinct: std::collections::BTreeMap<_, _> =
+        writes.iter().map(|write| (write.0, write)).collect();
     for &&(account, deleted, balance, slot) in distinct.values() {
         let address = Address::with_last_byte(account);
         let address_hash = hash_address(address);
         diff.deleted.extend(deleted.then_some(address_hash));
-        diff.accounts.extend(balance.map(|balance| {
-            AccountDiff { address_hash, balance: U256::from(balance), nonce: 0, code_hash: KECCAK_EMPTY }
+        diff.accounts.extend(balance.map(|balance| AccountDiff {
+            address_hash,
+            balance: U256::from(balance),
+            nonce: 0,
+            code_hash: KECCAK_EMPTY,
         }));
         let exists = balance.is_some() || !deleted && before.account(address).is_some();
         diff.storage.extend(slot.filter(|_| exists).map(|(slot, value)| StorageDiff {
             address_hash,
-            slots: vec![SlotDiff { slot_hash: hash_slot(U256::from(slot)), value: U256::from(value) }],
+            slots: vec![SlotDiff {
+                slot_hash: hash_slot(U256::from(slot)),
+                value: U256::from(value),
+            }],
         }));
     }
     diff
 }
 
 fn block(number: u64, parent_hash: B256, serial: usize) -> Arc<Block> {
-    let mut json = serde_json::to_value(Header { number, parent_hash, ..Header::default() }).unwrap();
+    let mut json =
+        serde_json::to_value(Header { number, parent_hash, ..Header::default() }).unwrap();
     json["hash"] = keccak256(serial.to_be_bytes()).to_string().into();
     Block::new(json.to_string(), Arc::new(Rules::from_fork(1, "Berlin").unwrap())).unwrap()
 }
 
 fn keys() -> impl Iterator<Item = StateKey> {
     (0..3).map(Address::with_last_byte).flat_map(|address| {
-        (0..3).map(move |slot| StateKey::Slot(address, U256::from(slot))).chain([StateKey::Account(address)])
+        (0..3)
+            .map(move |slot| StateKey::Slot(address, U256::from(slot)))
+            .chain([StateKey::Account(address)])
     })
 }
 
@@ -79,14 +97,20 @@ fn plain(balance: Option<U256>) -> StateValue {
 }
 
 /// Checks one block, and returns what was cold there with its true value.
-fn check(tree: &Tree, block: &BlockRef, state: &MemoryState) -> Option<Vec<(StateKey, StateValue)>> {
+fn check(
+    tree: &Tree,
+    block: &BlockRef,
+    state: &MemoryState,
+) -> Option<Vec<(StateKey, StateValue)>> {
     let view = tree.view.load_full().unwrap();
     let at = view.at(Wanted::Hash(block.hash)).unwrap()?;
     let mut reader = Reader::new(&at, false);
     let cold = keys().filter(|key| {
         let read = match *key {
             StateKey::Slot(address, slot) => reader.storage(address, slot).map(StateValue::Word),
-            StateKey::Account(address) => reader.basic(address).map(|a| plain(a.map(|a| a.balance))),
+            StateKey::Account(address) => {
+                reader.basic(address).map(|a| plain(a.map(|a| a.balance)))
+            }
             StateKey::BlockHash(_) => unreachable!(),
         };
         read.map(|read| assert_eq!(read, truth(state, *key), "{key:?} at {block}")).is_err()
@@ -96,7 +120,8 @@ fn check(tree: &Tree, block: &BlockRef, state: &MemoryState) -> Option<Vec<(Stat
 
 fn run(kind: Kind, moves: &[Move]) {
     let (dir, genesis) = (TempDir::new().unwrap(), block(0, B256::ZERO, 0));
-    let disk = (kind != Kind::OnDemand).then(|| Disk::open(dir.path(), &ChainKey::new(1), kind == Kind::Archive).unwrap());
+    let disk = (kind != Kind::OnDemand)
+        .then(|| Disk::open(dir.path(), &ChainKey::new(1), kind == Kind::Archive).unwrap());
     disk.iter().for_each(|disk| disk.found([(genesis.link.id(), &*genesis.json)]).unwrap());
     let tree = Tree::new(disk, WINDOW, 1 << 20);
     tree.start_at(genesis.clone());
@@ -109,7 +134,10 @@ fn run(kind: Kind, moves: &[Move]) {
             Move::Branch(depth, blocks) => {
                 let mut parent = *chain[(chain.len() - 1).saturating_sub(*depth).max(floor)].link();
                 let grow = |writes: &Vec<Write>| {
-                    let (block, mut state) = (block(parent.number + 1, parent.hash, states.len()), states[&parent.hash].clone());
+                    let (block, mut state) = (
+                        block(parent.number + 1, parent.hash, states.len()),
+                        states[&parent.hash].clone(),
+                    );
                     let diff = diff(writes, &state);
                     state.apply(&diff);
                     parent = block.link;
@@ -137,7 +165,9 @@ fn run(kind: Kind, moves: &[Move]) {
         // What was fetched arrives after the next move.
         late.drain(..).for_each(|(block, values)| tree.learn(block, values));
         for layer in chain.iter().rev().take(8).chain(&dropped) {
-            let Some(cold) = check(&tree, layer.link(), &states[&layer.link().hash]) else { continue };
+            let Some(cold) = check(&tree, layer.link(), &states[&layer.link().hash]) else {
+                continue;
+            };
             assert!(cold.is_empty() || kind == Kind::OnDemand);
             warm += usize::from(cold.is_empty());
             late.push((layer.link().hash, cold));

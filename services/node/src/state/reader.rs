@@ -97,7 +97,9 @@ impl<'a> Reader<'a> {
         }
         let code = match (at.layers.iter().find_map(|layer| layer.code.get(&hash)), &at.view.base) {
             (Some(code), _) => code.clone(),
-            (None, Base::Disk(disk, reverts)) => bytecode(disk.code(self.snapshot(disk, *reverts)?, &hash)?),
+            (None, Base::Disk(disk, reverts)) => {
+                bytecode(disk.code(self.snapshot(disk, *reverts)?, &hash)?)
+            }
             (None, Base::Fetched(_)) => return self.lack(StateKey::Account(address)),
         };
         codes.insert(hash, code.clone());
@@ -137,14 +139,14 @@ impl Database for Reader<'_> {
             Base::Disk(disk, reverts) => {
                 let known = self.recent.and_then(|recent| recent.2);
                 let txn = self.snapshot(disk, *reverts)?;
-                let wiped_at = known.map_or_else(|| disk.account(txn, &hash, floor).map(|row| row.wiped_at), Ok)?;
+                let wiped_at = known
+                    .map_or_else(|| disk.account(txn, &hash, floor).map(|row| row.wiped_at), Ok)?;
                 let value = disk.slot(txn, &key, floor, wiped_at)?;
                 self.recent = Some((address, hash, Some(wiped_at)));
                 Ok(value)
             }
-            Base::Fetched(fetched) => {
-                self.fetched_word(fetched.get(&Key::Slot(key), floor), StateKey::Slot(address, slot))
-            }
+            Base::Fetched(fetched) => self
+                .fetched_word(fetched.get(&Key::Slot(key), floor), StateKey::Slot(address, slot)),
         }
     }
 

@@ -57,7 +57,8 @@ impl Tree {
     /// is out of reach. It may wait for the disk.
     pub(crate) fn advance(&self, added: Vec<Arc<Layer>>, finalized: Option<u64>) -> Result<bool> {
         let _writing = self.writing.lock();
-        let (Some(view), Some(parent)) = (self.view.load_full(), added.first().and_then(|l| l.link().parent()))
+        let (Some(view), Some(parent)) =
+            (self.view.load_full(), added.first().and_then(|l| l.link().parent()))
         else {
             return Ok(false);
         };
@@ -66,7 +67,8 @@ impl Tree {
             return Ok(false);
         }
         let kept = (parent.number - view.bottom.link.number) as usize;
-        let under = view.layers.get(..kept).map(|l| l.last().map_or(&view.bottom.link, |l| l.link()));
+        let under =
+            view.layers.get(..kept).map(|l| l.last().map_or(&view.bottom.link, |l| l.link()));
         if under.is_none_or(|under| under.id() != parent) {
             return Ok(false);
         }
@@ -83,7 +85,8 @@ impl Tree {
         let Some(disk) = &self.disk else { return Ok(false) };
         let txn = disk.snapshot()?;
         let reachable = disk.reach(&txn)?.is_some_and(|(lowest, _)| lowest <= to.number);
-        let header = disk.header(&txn, to.number)?.filter(|(hash, _)| reachable && *hash == to.hash);
+        let header =
+            disk.header(&txn, to.number)?.filter(|(hash, _)| reachable && *hash == to.hash);
         let Some((_, json)) = header else { return Ok(false) };
         let rules = view.bottom.context.rules().clone();
         view.bottom = Block::new(json.to_owned(), rules).map_err(Error::Refused)?;
@@ -98,7 +101,8 @@ impl Tree {
     /// It may wait for the disk.
     pub(crate) fn merge(&self, watermark: Watermark) -> Result<()> {
         let _writing = self.writing.lock();
-        let Some(view) = self.view.load_full().filter(|view| view.layers.len() > self.window) else {
+        let Some(view) = self.view.load_full().filter(|view| view.layers.len() > self.window)
+        else {
             return Ok(());
         };
         let mut view = View::clone(&view);
@@ -121,16 +125,23 @@ impl Tree {
     pub(crate) fn learn(&self, block: B256, values: Vec<(StateKey, StateValue)>) {
         let _writing = self.writing.lock();
         let Some(view) = self.view.load_full() else { return };
-        let (Base::Fetched(fetched), Ok(Some(at))) = (&view.base, view.at(Wanted::Hash(block))) else {
+        let (Base::Fetched(fetched), Ok(Some(at))) = (&view.base, view.at(Wanted::Hash(block)))
+        else {
             return;
         };
         for (key, value) in values {
             let value = match value {
                 StateValue::Word(word) => Value::Word(word),
-                StateValue::Account(account) => Value::Account(account.map(account_info).map(|info| {
-                    self.codes.insert(info.code_hash, info.code.unwrap_or_default());
-                    Account { balance: info.balance, nonce: info.nonce, code_hash: info.code_hash }
-                })),
+                StateValue::Account(account) => {
+                    Value::Account(account.map(account_info).map(|info| {
+                        self.codes.insert(info.code_hash, info.code.unwrap_or_default());
+                        Account {
+                            balance: info.balance,
+                            nonce: info.nonce,
+                            code_hash: info.code_hash,
+                        }
+                    }))
+                }
             };
             let mut layers = at.layers.iter();
             let (key, decided) = match key {
@@ -143,7 +154,9 @@ impl Tree {
                     let key = hash.concat_const(hash_slot(slot));
                     (Key::Slot(key), layers.any(|layer| layer.slot(&hash, &key).is_some()))
                 }
-                StateKey::BlockHash(number) => (Key::BlockHash(number), number > view.bottom.link.number),
+                StateKey::BlockHash(number) => {
+                    (Key::BlockHash(number), number > view.bottom.link.number)
+                }
             };
             if !decided {
                 fetched.insert(key, value, view.bottom.link.number);

@@ -81,8 +81,10 @@ impl View {
         let mut branch: Vec<_> = branch.cloned().collect();
         branch.reverse();
         let parent = branch[0].link().parent()?;
-        let trunk = self.layers.get(..parent.number.checked_sub(self.bottom.link.number)? as usize)?;
-        let joins = trunk.last().map_or(&self.bottom.link, |layer| layer.link()).hash == parent.hash;
+        let trunk =
+            self.layers.get(..parent.number.checked_sub(self.bottom.link.number)? as usize)?;
+        let joins =
+            trunk.last().map_or(&self.bottom.link, |layer| layer.link()).hash == parent.hash;
         let (block, layers) = (Cow::Borrowed(&top.block), [trunk, &branch].concat().into());
         joins.then_some(At { view: self, block, layers, is_canonical: false })
     }

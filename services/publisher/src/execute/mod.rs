@@ -106,7 +106,9 @@ impl Executor {
                     return mesh.objects.put_executed(&executed).await.map_err(unstored);
                 }
                 Err(Fault::Objects(error)) => return Err(unstored(error)),
-                Err(Fault::Query(error)) if !lenient && failure.is_none() && !is_lasting(&error) => {
+                Err(Fault::Query(error))
+                    if !lenient && failure.is_none() && !is_lasting(&error) =>
+                {
                     return Err(ProduceError::Unsupplied { block, reason: error.to_string() });
                 }
                 Err(fault) => {
@@ -115,7 +117,11 @@ impl Executor {
                     let reason = format!("the execution of block {block} {what}: {fault}");
                     *self.failure.lock() = Some((reason.clone(), diverged.then(Instant::now)));
                     status.set_problems(Part::Execution, [reason.clone()]);
-                    if diverged { Execution::Diverged(reason) } else { Execution::Unavailable(reason) }
+                    if diverged {
+                        Execution::Diverged(reason)
+                    } else {
+                        Execution::Unavailable(reason)
+                    }
                 }
             },
         };
@@ -123,7 +129,11 @@ impl Executor {
         mesh.objects.put_execution(block.hash, &execution).await.map_err(unstored)
     }
 
-    async fn make(&self, id: BlockId, suppliers: &[(Client, Supplier)]) -> Result<ExecutedBlock, Fault> {
+    async fn make(
+        &self,
+        id: BlockId,
+        suppliers: &[(Client, Supplier)],
+    ) -> Result<ExecutedBlock, Fault> {
         let ordinary = || suppliers.iter().filter(|(_, supplier)| supplier.has_logs);
         let unmetered = ordinary().any(|(_, supplier)| supplier.holds && !supplier.fallback);
         let usable = ordinary().filter(|(_, supplier)| !(unmetered && supplier.fallback));
@@ -142,16 +152,18 @@ impl Executor {
     }
 
     async fn make_from(&self, client: &Client, id: BlockId) -> Result<ExecutedBlock, Fault> {
-        let (Made { diff, new_root, file }, rules) = match (&self.write_node, self.rules(client).await) {
-            (Some(_), rules) => (ready_made::fetch(client, id).await?, rules.ok().map(|r| r.1)),
-            (None, rules) => {
-                let (rules, digest) = rules?;
-                let (genesis, meters) = (self.executing.genesis.as_deref(), &self.context.status.meters);
-                let (made, gas) = replay::run(client, rules, id, genesis).await?;
-                meters.executed_gas.inc_by(gas);
-                (made, Some(digest))
-            }
-        };
+        let (Made { diff, new_root, file }, rules) =
+            match (&self.write_node, self.rules(client).await) {
+                (Some(_), rules) => (ready_made::fetch(client, id).await?, rules.ok().map(|r| r.1)),
+                (None, rules) => {
+                    let (rules, digest) = rules?;
+                    let (genesis, meters) =
+                        (self.executing.genesis.as_deref(), &self.context.status.meters);
+                    let (made, gas) = replay::run(client, rules, id, genesis).await?;
+                    meters.executed_gas.inc_by(gas);
+                    (made, Some(digest))
+                }
+            };
         let Digested { hash, counts } = BlockFile::digest(&file).map_err(QueryError::from)?;
         let validation = BlockValidation {
             validation_hash: hash,
@@ -169,7 +181,9 @@ impl Executor {
     /// They are stored before any diff names them.
     async fn rules(&self, client: &Client) -> Result<(Arc<Rules>, B256), Fault> {
         let (mesh, mut known) = (&self.context.mesh, self.rules.lock().await);
-        if let Some((rules, digest, _)) = known.as_ref().filter(|(.., at)| at.elapsed() < RULES_EVERY) {
+        if let Some((rules, digest, _)) =
+            known.as_ref().filter(|(.., at)| at.elapsed() < RULES_EVERY)
+        {
             return Ok((rules.clone(), *digest));
         }
         let genesis = self.executing.genesis.as_deref();

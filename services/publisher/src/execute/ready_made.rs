@@ -31,7 +31,9 @@ pub(super) async fn fetch(client: &Client, id: BlockId) -> Result<Made, Fault> {
     }
     let diff = Some(state_diff.to_vec()).filter(|rlp| !rlp.is_empty());
     match diff.as_deref().map(StateDiff::from_rlp) {
-        Some(Err(error)) => Err(Fault::Unavailable(format!("its state diff is malformed: {error}"))),
+        Some(Err(error)) => {
+            Err(Fault::Unavailable(format!("its state diff is malformed: {error}")))
+        }
         Some(Ok(diff)) if diff.root != header.state_root && !header.state_root.is_zero() => {
             Err(Fault::Diverged(format!("its diff leads to the state root {}", diff.root)))
         }

@@ -6,7 +6,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use alloy_consensus::Header;
+use alloy_consensus::{EMPTY_ROOT_HASH, Header};
 use alloy_genesis::Genesis;
 use alloy_primitives::{B256, U64};
 use alloy_rpc_types_eth as rpc;
@@ -32,7 +32,8 @@ pub(super) async fn run(
     id: BlockId,
     genesis: Option<&Genesis>,
 ) -> Result<(Made, u64), Fault> {
-    let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    let started =
+        SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
     // A node without the tracer, or with no state that old, is asked key by key.
     let (block, traced) = tokio::join!(fetch_block(client, id), client.prestate(id.hash));
     let block = Arc::new(block?);
@@ -40,15 +41,9 @@ pub(super) async fn run(
         return Ok((allocation(id.hash, &block.header, genesis, started)?, 0));
     }
     rules.check(&block.header).map_err(|error| Fault::Unavailable(error.to_string()))?;
-    let mut state = PartialState::default();
-    let merged = block.header.difficulty.is_zero();
-    for (key, value) in traced.unwrap_or_default() {
-        let (StateKey::Account(address) | StateKey::Slot(address, _)) = key else { continue };
-        // Before the merge an account could be empty and exist, which a trace does not show.
-        if merged && !block.prepares(address, &rules) {
-            state.learn(key, value);
-        }
-    }
+    // Before the merge an account could be empty and exist, which a trace does not show.
+    let traced = traced.ok().filter(|_| block.header.difficulty.is_zero());
+    let state = PartialState::traced(traced.unwrap_or_default());
     let parent = async { client.header(BlockQuery::Hash(block.header.parent_hash)).await };
     let (executed, parent) = tokio::join!(execute(client, &rules, &block, state), parent);
     let (executed, (_, parent)) = (executed?, parent?.ok_or_else(|| lacking(id))?);
@@ -72,7 +67,9 @@ fn lacking(id: BlockId) -> QueryError {
     QueryError::Unexpected(format!("it does not have block {id} or its parent"))
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Fault> {
     let outcome = tokio::task::spawn_blocking(work).await;
     outcome.map_err(|error| Fault::Unavailable(error.to_string()))
 }
@@ -83,7 +80,8 @@ async fn fetch_block(client: &Client, id: BlockId) -> Result<Block, Fault> {
     let foreign = |error| Fault::Unavailable(format!("it is not an Ethereum block: {error}"));
     let block = parsed.map_err(foreign)?.ok_or_else(|| lacking(id))?;
     let uncle = |index: usize| {
-        client.query::<Header>("eth_getUncleByBlockHashAndIndex", json!([id.hash, U64::from(index)]))
+        client
+            .query::<Header>("eth_getUncleByBlockHashAndIndex", json!([id.hash, U64::from(index)]))
     };
     Ok(Block {
         ommers: try_join_all((0..block.uncles.len()).map(uncle)).await?,
@@ -105,7 +103,8 @@ async fn execute(
     let mut wanted: BTreeSet<_> = state.take_lacking();
     loop {
         for (key, mut value) in client.state(wanted, parent).await? {
-            if let (StateKey::Account(address), StateValue::Account(account @ None)) = (key, &mut value)
+            if let (StateKey::Account(address), StateValue::Account(account @ None)) =
+                (key, &mut value)
                 && !block.header.difficulty.is_zero()
                 && client.account_exists(address, parent).await?
             {
@@ -115,7 +114,8 @@ async fn execute(
         }
         let (rules, block) = (rules.clone(), block.clone());
         let outcome;
-        (outcome, state) = blocking(move || (execute_traced(&rules, &block, &mut state), state)).await?;
+        (outcome, state) =
+            blocking(move || (execute_traced(&rules, &block, &mut state), state)).await?;
         wanted = state.take_lacking();
         if wanted.is_empty() {
             return outcome.map_err(|error| match error {
@@ -162,9 +162,14 @@ fn allocation(
     let alloc = &genesis.ok_or_else(unknown)?.alloc;
     let diff = StateDiff::genesis(header.state_root, alloc);
     let root = MemoryState::new(&diff).root();
-    if root != header.state_root && !header.state_root.is_zero() {
+    // Some chains compute no root, and anvil gives its genesis that of an empty state.
+    if ![root, B256::ZERO, EMPTY_ROOT_HASH].contains(&header.state_root) {
         return Err(Fault::Diverged(format!("the genesis file has the state root {root}")));
     }
     let file = serde_json::to_vec(&BlockFile::genesis(hash, header, alloc, started));
-    Ok(Made { diff: Some(diff.to_rlp()), new_root: Some(root), file: file.map_err(QueryError::from)? })
+    Ok(Made {
+        diff: Some(diff.to_rlp()),
+        new_root: Some(root),
+        file: file.map_err(QueryError::from)?,
+    })
 }

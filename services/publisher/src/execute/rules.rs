@@ -14,7 +14,10 @@ use super::{Fault, replay};
 const DEVELOPMENT_NODES: [&str; 3] = ["anvil", "hardhat", "ganache"];
 
 /// `None` when the node lacks the method.
-async fn optional<T: DeserializeOwned>(client: &Client, method: &str) -> Result<Option<T>, QueryError> {
+async fn optional<T: DeserializeOwned>(
+    client: &Client,
+    method: &str,
+) -> Result<Option<T>, QueryError> {
     match client.query(method, json!([])).await {
         Err(error) if crate::fetch::is_transient(&error) => Err(error),
         answer => Ok(answer.ok()),
@@ -52,7 +55,11 @@ pub(super) async fn find(
 
 /// Whether executing from this upstream is free of charge and gives the chain's own results; if
 /// not, why not.
-pub async fn suitability(client: &Client, chain_id: u64, genesis: Option<&Genesis>) -> Result<(), String> {
+pub async fn suitability(
+    client: &Client,
+    chain_id: u64,
+    genesis: Option<&Genesis>,
+) -> Result<(), String> {
     if !client.endpoint().is_private().await {
         return Err("it is not on a private network, so its calls may cost money".into());
     }
