@@ -58,7 +58,7 @@ async fn tags_follow_finality_and_unknown_blocks_are_worded_as_nodes_word_them()
         assert_eq!(rpc.call("eth_call", json!([call(0), tag])).await, json!(node.block(8).hash));
     }
     let unknown = B256::with_last_byte(5);
-    assert_error(&rpc.error("eth_call", json!([call(0), "0x99"])).await, -32000, "not found");
+    assert_error(&rpc.error("eth_call", json!([call(0), "0x9999"])).await, -32000, "not found");
     assert_error(&rpc.error("eth_call", json!([call(0), unknown])).await, -32000, "not found");
     assert_eq!(rpc.call("eth_getBlockByHash", json!([unknown, false])).await, Value::Null);
 }
