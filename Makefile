@@ -5,7 +5,7 @@ TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := scripts/install-tools
 SHELL_SCRIPTS := .ci/run scripts/install-tools scripts/protoc
 
-.PHONY: build run test conformance lint bench
+.PHONY: build run test clients conformance lint bench
 
 # Builds target/release/sapwood.
 build:
@@ -17,10 +17,16 @@ run: build
 	@$(TARGET_DIR)/release/sapwood up $(ARGS)
 
 # Building all targets first gives the binary the tests' features, so nothing is compiled twice.
-test:
-	@$(TOOLS) protoc anvil etcd minio kafka
+test: clients
+	@$(TOOLS) protoc anvil etcd minio kafka cast grpcurl
 	$(CARGO) build --locked --workspace --all-targets
 	SAPWOOD_BIN=$(TARGET_DIR)/debug/sapwood $(CARGO) test --locked --workspace --no-fail-fast
+
+# The libraries that tests/clients uses, and the TypeScript client that buf generates.
+clients:
+	@$(TOOLS) buf tsx web3
+	@ln -sfn ../../.tools/tsx/node_modules tests/clients/node_modules
+	.tools/bin/buf generate --template tests/clients/buf.gen.yaml
 
 # Runs the cases of ethereum/execution-apis. CASES is a copy of that repository's tests folder.
 conformance:
@@ -30,17 +36,21 @@ conformance:
 	SAPWOOD_BIN=$(TARGET_DIR)/debug/sapwood SAPWOOD_CASES=$(abspath $(CASES)) \
 		$(CARGO) test --locked --workspace --test conformance
 
-lint:
+lint: clients
 	@$(TOOLS) protoc rustfmt clippy buf shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets --test conformance -- --deny warnings
 	.tools/bin/shellcheck $(SHELL_SCRIPTS)
 	.tools/bin/buf lint
+	cd tests/clients && node_modules/.bin/tsc && node_modules/.bin/biome lint --error-on-warnings *.ts
+	.tools/bin/web3 -m ruff check --no-cache tests/clients/*.py
+	.tools/bin/web3 -m mypy --strict --cache-dir .tools/web3/cache tests/clients/*.py
 	@if tag=$$(git describe --tags --abbrev=0 --match 'v[0-9]*' 2>/dev/null); then \
 		set -x; .tools/bin/buf breaking --against ".git#tag=$$tag"; \
 	fi
 
 # Measures the release build beside its peers. ARGS=--help lists the options.
-bench: build
-	@$(TOOLS) anvil etcd geth nginx
-	SAPWOOD_BIN=$(TARGET_DIR)/release/sapwood $(CARGO) bench --locked --package sapwood-tests --bench suite -- $(ARGS)
+bench:
+	@$(TOOLS) protoc anvil etcd geth kafka minio nginx
+	$(CARGO) build --release --locked --workspace --bin sapwood --bench suite
+	SAPWOOD_BIN=$(TARGET_DIR)/release/sapwood $(CARGO) bench --locked --workspace --bench suite -- $(ARGS)

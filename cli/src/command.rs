@@ -83,6 +83,18 @@ pub(crate) enum ConfigCommand {
 }
 
 impl Command {
+    /// The same as [`Self::settings`], to keep.
+    pub(crate) fn into_settings(self) -> Option<Settings> {
+        match self {
+            Self::Up(settings)
+            | Self::Gateway(settings)
+            | Self::Checker(settings)
+            | Self::Node { settings, .. }
+            | Self::Publisher(settings) => Some(*settings),
+            _ => None,
+        }
+    }
+
     /// The settings of a command that runs roles.
     pub(crate) fn settings(&self) -> Option<&Settings> {
         match self {
@@ -97,8 +109,9 @@ impl Command {
 }
 
 /// The command that this process was given. Exits after help, or a mistake in its flags.
+/// Called again, it reads the files again.
 pub(crate) fn parse() -> Result<(Command, Layered)> {
-    let mut words: Vec<_> = std::env::args_os().map(with_two_dashes).collect();
+    let mut words = with_two_dashes(std::env::args_os().collect());
     let root = extend_flags(Command::command());
     let typed = matches(&root, &words);
     let (mut command, mut typed, mut depth) = (&root, &typed, 1);
@@ -111,14 +124,20 @@ pub(crate) fn parse() -> Result<(Command, Layered)> {
     Ok((Command::from_arg_matches(&matches(&root, &words))?, layered))
 }
 
-/// Leafage's programs spell these flags with one dash.
-fn with_two_dashes(word: OsString) -> OsString {
-    match word.to_str() {
-        Some(text) if matches!(text.split('=').next(), Some("-config" | "-listen")) => {
-            format!("-{text}").into()
+/// Leafage's programs spell these flags with one dash, and listen at a bare port on every interface.
+fn with_two_dashes(mut words: Vec<OsString>) -> Vec<OsString> {
+    let everywhere = |port: &str| port.parse::<u16>().ok().map(|port| format!(":{port}"));
+    for at in 0..words.len() {
+        let text = words[at].to_string_lossy().into_owned();
+        let (flag, value) = text.split_once('=').unwrap_or((&text, ""));
+        match (flag, everywhere(value), words.get(at + 1).and_then(|next| everywhere(next.to_str()?))) {
+            ("-listen", Some(address), _) => words[at] = format!("--listen={address}").into(),
+            ("-listen", None, Some(address)) if value.is_empty() => (words[at], words[at + 1]) = ("--listen".into(), address.into()),
+            ("-listen" | "-config", ..) => words[at] = format!("-{text}").into(),
+            _ => {}
         }
-        _ => word,
     }
+    words
 }
 
 fn matches(root: &clap::Command, words: &[OsString]) -> ArgMatches {

@@ -8,6 +8,7 @@ mod output;
 mod run;
 mod settings;
 mod snapshot;
+mod tracing_export;
 
 use std::{io::Write, process::ExitCode};
 
@@ -42,6 +43,7 @@ fn start(command: Command, layered: &Layered) -> Result<()> {
         tracing::warn!("{warning}");
     }
     sapwood_upstream::tls::install_provider();
+    let traces = command.settings().map(tracing_export::start).transpose()?.flatten();
     let runtime = match command.settings().map(|settings| settings.threads) {
         Some(None) => Builder::new_multi_thread().enable_all().build(),
         Some(Some(n)) => Builder::new_multi_thread().worker_threads(n.into()).enable_all().build(),
@@ -68,5 +70,6 @@ fn start(command: Command, layered: &Layered) -> Result<()> {
     });
     // A call to a server that hangs must not hold up the exit.
     runtime.shutdown_background();
+    traces.map(|traces| traces.shutdown());
     outcome
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
 };
 
 use arc_swap::ArcSwap;
@@ -12,15 +12,20 @@ use sapwood_mesh::{Directory, Entries, Registry, keys};
 use sapwood_upstream::Members;
 use serde_json::Value;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Config, Dialer, metrics::Metrics, state::ChainState, supervise};
+use crate::{Config, Dialer, access::Allowances, metrics::Metrics, state::ChainState, supervise, usage::Usage};
 
 pub(crate) struct Chains {
-    pub(crate) config: Arc<Config>,
-    metrics: Metrics,
+    pub(crate) config: Arc<ArcSwap<Config>>,
+    pub(crate) allowances: Allowances,
+    pub(crate) usage: Usage,
+    pub(crate) draining: AtomicBool,
+    /// What outlives the connection that it came by.
+    pub(crate) tasks: TaskTracker,
+    pub(crate) metrics: Metrics,
     dialer: Dialer,
-    stop: CancellationToken,
+    pub(crate) stop: CancellationToken,
     table: ArcSwap<Table>,
     /// The chains that stay whatever the registry says. Its lock serialises changes of the table.
     configured: Mutex<BTreeSet<ChainKey>>,
@@ -40,8 +45,9 @@ impl Chains {
         dialer: Dialer,
         stop: CancellationToken,
     ) -> Self {
-        let (table, configured) = Default::default();
-        Self { config: Arc::new(config), metrics, dialer, stop, table, configured }
+        let (table, configured, allowances, usage, draining, tasks) = Default::default();
+        let config = Arc::new(ArcSwap::from_pointee(config));
+        Self { config, allowances, usage, draining, tasks, metrics, dialer, stop, table, configured }
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<ChainState>> {

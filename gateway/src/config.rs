@@ -1,11 +1,15 @@
 //! The gateway's settings and their defaults.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
+use regex_lite::Regex;
 use sapwood_upstream::Endpoint;
 
-/// Settings shared by every chain of a gateway.
-#[derive(Clone, Debug)]
+use crate::Access;
+
+/// Settings shared by every chain of a gateway. A reload changes all but the id, the caches,
+/// `send_to`, and the limits of a backend that is already known.
+#[derive(Clone)]
 pub struct Config {
     /// Names this gateway in status and in the checker's log.
     pub id: String,
@@ -33,6 +37,63 @@ pub struct Config {
     pub send_to: Vec<Endpoint>,
     /// What is refused for its size.
     pub limits: Limits,
+    /// Who may call.
+    pub access: Access,
+    /// The calls a second that each chain takes of a method, from all clients together.
+    pub method_rates: BTreeMap<String, u32>,
+    /// Time limits that replace the general ones.
+    pub method_timeouts: BTreeMap<String, Duration>,
+    /// A method's name must match it.
+    pub method_pattern: Option<Regex>,
+    /// A method's name must not match it.
+    pub denied_pattern: Option<Regex>,
+    /// State further below the head than this is refused.
+    pub recent_blocks: Option<u64>,
+    /// The most blocks in a range of logs or traces.
+    pub max_block_range: Option<u64>,
+    /// How one of several equal backends is chosen.
+    pub balance: Balance,
+    /// Whether reads are copied to the registry's mirrors.
+    pub mirror: bool,
+    /// A larger reply is compressed for a client that takes that.
+    pub compress_above: usize,
+    /// Where answers from metered backends are kept.
+    pub data_dir: PathBuf,
+    /// How much of them, for each chain.
+    pub disk_cache_bytes: u64,
+    /// What is recorded of each call.
+    pub reporting: Reporting,
+}
+
+/// How one of several equal backends is chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Balance {
+    /// The less loaded of two; at random by weight where weights differ.
+    #[default]
+    LeastLoaded,
+    /// At random, by weight.
+    Random,
+    /// In turn, by weight.
+    RoundRobin,
+}
+
+/// What is recorded of each call, beyond the gateway's own metrics.
+#[derive(Clone, Debug, Default)]
+pub struct Reporting {
+    /// A call that takes longer is logged.
+    pub slow: Option<Duration>,
+    /// The same for single methods.
+    pub slow_methods: BTreeMap<String, Duration>,
+    /// Whether a call that fails is logged.
+    pub errors: bool,
+    /// Whether nodex-proxy's metrics are kept.
+    pub jrpcx: bool,
+}
+
+impl Reporting {
+    pub(crate) fn is_on(&self) -> bool {
+        self.slow.is_some() || !self.slow_methods.is_empty() || self.errors || self.jrpcx
+    }
 }
 
 /// What is refused for its size.
@@ -50,6 +111,8 @@ pub struct Limits {
     pub calls_in_flight: usize,
     /// The calls that one backend is given at a time.
     pub calls_per_backend: usize,
+    /// The quick reads that go to an ordinary node as one batch.
+    pub bundle: usize,
 }
 
 impl Default for Config {
@@ -68,6 +131,19 @@ impl Default for Config {
             deny_methods: Vec::new(),
             send_to: Vec::new(),
             limits: Limits::default(),
+            access: Access::default(),
+            method_rates: BTreeMap::new(),
+            method_timeouts: BTreeMap::new(),
+            method_pattern: None,
+            denied_pattern: None,
+            recent_blocks: None,
+            max_block_range: None,
+            balance: Balance::default(),
+            mirror: false,
+            compress_above: 32 << 10,
+            data_dir: PathBuf::new(),
+            disk_cache_bytes: 1 << 30,
+            reporting: Reporting::default(),
         }
     }
 }
@@ -81,6 +157,7 @@ impl Default for Limits {
             reply_bytes: 256 << 20,
             calls_in_flight: 16_384,
             calls_per_backend: 256,
+            bundle: 32,
         }
     }
 }

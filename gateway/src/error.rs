@@ -1,6 +1,6 @@
 //! The errors that the gateway makes itself, and their JSON-RPC and gRPC codes.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use alloy_primitives::B256;
 use http::StatusCode;
@@ -28,6 +28,18 @@ pub(crate) enum Error {
     Denied(String),
     #[error("the method {method} is not available: {reason}")]
     Unsupported { method: String, reason: &'static str },
+    #[error("unauthorized: {0}")]
+    Unauthorized(&'static str),
+    /// With the time until a call would be taken.
+    #[error("rate limit exceeded; try again in {} ms", .0.as_millis() + 1)]
+    RateLimited(Duration),
+    #[error("{0}")]
+    OverLimit(String),
+    #[error("filter not found")]
+    NoFilter,
+    /// What could not be reached.
+    #[error("{0} is unavailable; try again")]
+    Unavailable(&'static str),
     #[error("the chain has no head yet: no backend has answered")]
     NoHead,
     #[error("{0}")]
@@ -73,15 +85,17 @@ impl Error {
             Self::Parse(_) => -32700,
             // A gateway whose backends have not answered yet.
             Self::Chain(ChainKeyError::Ambiguous(0)) => -32002,
-            Self::InvalidRequest(_) | Self::BodyTooLarge(_) | Self::Chain(_) => -32600,
+            Self::InvalidRequest(_) | Self::Unauthorized(_) | Self::BodyTooLarge(_) | Self::Chain(_) => -32600,
             Self::Denied(_) | Self::Unsupported { .. } => -32601,
             Self::InvalidParams(_) => -32602,
             Self::NotOnChain => -39007,
-            Self::UnknownBlock(_) | Self::NotCanonical | Self::NotKept { .. } => -32000,
-            Self::NoHead | Self::Halted(_) | Self::Dropped | Self::NoBackend | Self::NotHeld(_) => {
+            Self::NoFilter | Self::UnknownBlock(_) | Self::NotCanonical | Self::NotKept { .. } => -32000,
+            Self::Unavailable(_) | Self::NoHead | Self::Halted(_) | Self::Dropped | Self::NoBackend | Self::NotHeld(_) => {
                 -32002
             }
             Self::Overloaded
+            | Self::RateLimited(_)
+            | Self::OverLimit(_)
             | Self::BatchReplyTooLarge(_)
             | Self::Backend(
                 TransportError::TooLarge(_) | TransportError::Status { status: 429, .. },
@@ -96,8 +110,19 @@ impl Error {
             Self::BodyTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Chain(ChainKeyError::Ambiguous(0)) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Chain(_) => StatusCode::NOT_FOUND,
-            Self::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+            Self::Overloaded | Self::RateLimited(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::Unauthorized(_) => StatusCode::UNAUTHORIZED,
             _ => StatusCode::OK,
+        }
+    }
+
+    /// How long the client should wait, when that would help.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::RateLimited(wait) => Some(*wait),
+            Self::Overloaded => Some(Duration::ZERO),
+            Self::Backend(TransportError::Status { status: 429, retry_after }) => *retry_after,
+            _ => None,
         }
     }
 
@@ -121,6 +146,7 @@ impl From<Error> for Status {
             // A gateway that has only just started.
             Error::Chain(ChainKeyError::Ambiguous(0)) => Code::Unavailable,
             Error::Chain(_) => Code::InvalidArgument,
+            Error::Unauthorized(_) => Code::Unauthenticated,
             Error::Denied(_) => Code::PermissionDenied,
             Error::Unsupported { .. } => Code::Unimplemented,
             Error::Halted(_) => Code::FailedPrecondition,

@@ -5,6 +5,8 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::StatusCode;
@@ -17,7 +19,7 @@ use crate::{
         envelope::{Envelope, Item},
         output::Output,
     },
-    stack::{self, Call, Client, Outcome, PINNINGS, Served},
+    stack::{self, Answer, Call, Client, Outcome, PINNINGS},
 };
 
 /// How many of a batch's calls are under way at once.
@@ -28,7 +30,11 @@ pub(crate) struct Exchanged {
     /// Empty when only notifications were sent.
     pub(crate) output: Output,
     pub(crate) status: StatusCode,
-    pub(crate) served: Option<Served>,
+    /// Of a single call.
+    pub(crate) answer: Option<Answer>,
+    /// The single call's method, or `batch`.
+    pub(crate) method: &'static str,
+    pub(crate) retry_after: Option<Duration>,
 }
 
 impl Exchanged {
@@ -36,7 +42,7 @@ impl Exchanged {
     pub(crate) fn refusal(id: Option<&Bytes>, error: &Error) -> Self {
         let mut output = Output::default();
         output.response(id.map_or(b"null", |id| id), Err(error));
-        Self { output, status: error.status(), served: None }
+        Self { output, status: error.status(), answer: None, method: "other", retry_after: error.retry_after() }
     }
 }
 
@@ -45,6 +51,7 @@ pub(crate) async fn run(client: Client, envelope: Envelope) -> Exchanged {
         Envelope::Single(item) => item,
         Envelope::Batch(items) => return Box::pin(batch(client, items)).await,
     };
+    let method = call.as_ref().map_or("other", |(method, _)| method.spec.name);
     let outcome = match call {
         Ok((method, params)) => client.call(method, params).await,
         Err(error) => Err(error),
@@ -54,13 +61,15 @@ pub(crate) async fn run(client: Client, envelope: Envelope) -> Exchanged {
         output.response(&id, outcome.as_ref().map(|answer| &answer.reply));
     }
     let status = outcome.as_ref().map_or_else(Error::status, |_| StatusCode::OK);
-    Exchanged { output, status, served: outcome.ok().map(|answer| answer.served) }
+    let retry_after = outcome.as_ref().err().and_then(Error::retry_after);
+    Exchanged { output, status, answer: outcome.ok(), method, retry_after }
 }
 
 async fn batch(client: Client, items: Vec<Item>) -> Exchanged {
     let mut output = Output::default();
-    let mut mark = b'[';
+    let (mut mark, mut retry_after) = (b'[', None);
     for (item, outcome) in items.iter().zip(client.call_together(&items).await) {
+        retry_after = retry_after.max(outcome.as_ref().err().and_then(Error::retry_after));
         let Some(id) = &item.id else { continue };
         output.punctuate(std::mem::replace(&mut mark, b','));
         output.response(id, outcome.as_ref().map(|answer| &answer.reply));
@@ -68,7 +77,7 @@ async fn batch(client: Client, items: Vec<Item>) -> Exchanged {
     if mark == b',' {
         output.punctuate(b']');
     }
-    Exchanged { output, status: StatusCode::OK, served: None }
+    Exchanged { output, status: StatusCode::OK, answer: None, method: "batch", retry_after }
 }
 
 impl Client {
@@ -80,12 +89,12 @@ impl Client {
         let sends = |index: &usize| spec(*index).is_some_and(|spec| spec.route == Route::Send);
         let mut outcomes = vec![Err(Error::Dropped); items.len()];
         let mut due: Vec<_> = (0..items.len()).collect();
-        for _ in 0..PINNINGS {
+        for pinning in 0..PINNINGS {
             let view = self.chain.ready_view().await.ok();
             let bytes = AtomicUsize::new(0);
             for run in due.chunk_by(|a, b| !sends(a) && !sends(b)) {
                 let mut answers = stream::iter(run.iter().copied())
-                    .map(|index| self.call_item(index, &items[index], &view, &bytes))
+                    .map(|index| self.call_item(index, &items[index], &view, &bytes, pinning > 0))
                     .buffer_unordered(CONCURRENCY);
                 while let Some((index, outcome)) = answers.next().await {
                     outcomes[index] = outcome;
@@ -96,7 +105,8 @@ impl Client {
             if stands && !outcomes.iter().any(|outcome| matches!(outcome, Err(Error::Dropped))) {
                 break;
             }
-            due.retain(reads);
+            // A call that was refused has not been counted, and must not get in as a repeat.
+            due.retain(|index| reads(index) && !matches!(outcomes[*index], Err(Error::Denied(_) | Error::RateLimited(_) | Error::BatchReplyTooLarge(_))));
             due.iter().for_each(|&index| outcomes[index] = Err(Error::Dropped));
         }
         outcomes
@@ -108,15 +118,16 @@ impl Client {
         item: &Item,
         view: &Option<Arc<View>>,
         bytes: &AtomicUsize,
+        is_repeat: bool,
     ) -> (usize, Outcome) {
-        let limit = self.chain.config.limits.reply_bytes;
+        let limit = self.chain.config.load().limits.reply_bytes;
         let outcome = async {
             let (method, params) = item.call.clone()?;
             if bytes.load(Relaxed) > limit {
                 return Err(Error::BatchReplyTooLarge(limit));
             }
             let reads = method.spec.only_reads();
-            let call = Call { client: self.clone(), method, params, view: view.clone() };
+            let call = Call { client: self.clone(), method, params, view: view.clone(), is_repeat };
             let answer = stack::answer(call).await?;
             let size = answer.reply.json().len();
             if bytes.fetch_add(size, Relaxed) + size > limit && reads {

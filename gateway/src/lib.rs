@@ -3,6 +3,7 @@
 //! `front` reads requests, `stack` answers each call, `head` decides what `latest` means, and
 //! `backend` knows what each backend can be asked.
 
+mod access;
 mod backend;
 mod chains;
 mod config;
@@ -10,6 +11,7 @@ mod error;
 mod exchange;
 mod front;
 mod head;
+mod jrpcx;
 mod metrics;
 mod query;
 mod report;
@@ -19,18 +21,23 @@ mod stack;
 mod state;
 mod stream;
 mod supervise;
+mod usage;
+mod watching;
 
-use std::{convert::Infallible, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, sync::{Arc, atomic::Ordering}, time::Duration};
 
+pub use access::{Access, Grant, Jwt};
+use bytes::Bytes;
 use chains::Chains;
-pub use config::{Config, Limits};
+pub use config::{Balance, Config, Limits, Reporting};
 use http::{Request, Response};
 use hyper::body::Incoming;
 use sapwood_chain::ChainKey;
-use sapwood_mesh::{Directory, Registry};
-use sapwood_sdk::v1::ChainStatus;
+use sapwood_mesh::{Directory, Registry, UsageTopic};
+use sapwood_sdk::v1::{ChainStatus, Pool};
 use sapwood_upstream::Members;
 pub use serve::{Peer, serve};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tower::{BoxError, Service, service_fn, util::BoxCloneSyncService};
@@ -40,6 +47,9 @@ pub type Transport = BoxCloneSyncService<Request<Body>, Response<Body>, BoxError
 
 /// Turns the address in a checker's registry record into a [`Transport`].
 pub type Dialer = Arc<dyn Fn(&str) -> Result<Transport, BoxError> + Send + Sync>;
+
+/// Registry entries that hold for one gateway alone, by name within their chain.
+pub type LocalEntries = watch::Sender<BTreeMap<String, Bytes>>;
 
 /// A gateway. Clones share it.
 #[derive(Clone)]
@@ -76,7 +86,38 @@ impl Gateway {
         self.0.all().iter().filter(|state| state.key == *chain).for_each(|s| s.report(status));
     }
 
-    /// The client port: JSON-RPC, gRPC and health checks.
+    /// Puts new settings in force. No connection is closed, unless its key no longer holds.
+    pub fn reload(&self, config: Config) {
+        self.0.config.store(Arc::new(config));
+    }
+
+    /// Reports the time spent on each client, this often and once more when it stops.
+    pub fn report_usage(&self, topic: UsageTopic, every: Duration) {
+        self.0.tasks.spawn(usage::run(self.0.clone(), topic, every));
+    }
+
+    /// Fails the readiness checks from now on. Calls are still answered.
+    pub fn drain(&self) {
+        self.0.draining.store(true, Ordering::Relaxed);
+    }
+
+    /// Resolves once its WebSockets have closed and its usage is reported.
+    pub async fn stopped(&self) {
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
+    }
+
+    /// The nodes and mirrors that only this gateway has for a chain.
+    pub fn local(&self, chain: &ChainKey) -> Option<LocalEntries> {
+        Some(self.0.all().iter().find(|state| state.key == *chain)?.local.clone())
+    }
+
+    /// The key of the backend that a call at the head would go to.
+    pub fn choose(&self, chain: &ChainKey, pool: Option<Pool>) -> Option<String> {
+        self.0.all().iter().find(|state| state.key == *chain)?.choose(pool)
+    }
+
+    /// The client port: JSON-RPC, WebSocket, gRPC and health checks.
     pub fn service(
         &self,
     ) -> impl Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send>

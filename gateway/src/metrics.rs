@@ -1,6 +1,6 @@
 //! The gateway's metrics. Every label is bounded: no label holds a client's text.
 
-use std::{sync::OnceLock, time::Duration};
+use std::{sync::{Arc, OnceLock}, time::Duration};
 
 use prometheus_client::{
     metrics::{
@@ -13,7 +13,7 @@ use prometheus_client::{
 };
 use sapwood_chain::ChainKey;
 
-use crate::rpc::{METHOD_COUNT, Method};
+use crate::{jrpcx::Jrpcx, rpc::{METHOD_COUNT, Method}};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -26,6 +26,7 @@ pub(crate) struct Metrics {
     backend_failures: Family<Labels, Counter>,
     retries: Family<Labels, Counter>,
     subscribers: Family<Labels, Gauge>,
+    pub(crate) jrpcx: Arc<Jrpcx>,
 }
 
 pub(crate) struct ChainMetrics {
@@ -47,6 +48,7 @@ pub(crate) struct BackendMetrics {
 
 impl Metrics {
     pub(crate) fn register(registry: &mut Registry) -> Self {
+        let jrpcx = Arc::new(Jrpcx::register(registry));
         let registry = registry.sub_registry_with_prefix("sapwood_gateway");
         let mut counter = |name, help| {
             let family = Family::default();
@@ -63,6 +65,7 @@ impl Metrics {
                 Histogram::new(exponential_buckets(0.0001, 4.0, 10))
             }),
             subscribers: Family::default(),
+            jrpcx,
         };
         registry.register("call_seconds", "Time to answer a call", metrics.seconds.clone());
         registry.register("subscribers", "Open block streams", metrics.subscribers.clone());
@@ -89,6 +92,10 @@ impl Metrics {
 }
 
 impl ChainMetrics {
+    pub(crate) fn jrpcx(&self) -> &Jrpcx {
+        &self.all.jrpcx
+    }
+
     pub(crate) fn backend(&self, id: &str) -> BackendMetrics {
         let labels = labels(&self.chain, "backend", id);
         BackendMetrics {

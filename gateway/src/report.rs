@@ -12,17 +12,27 @@ use crate::{
     state::ChainState,
 };
 
+/// How many heights a status lists the blocks of.
+const RECENT: u64 = 16;
+
 impl ChainState {
     pub(crate) fn report(&self, status: &mut ChainStatus) {
         let (view, records) = (self.view.load_full(), self.records.borrow().clone());
         let view = view.as_deref().filter(|view| view.ready);
         status.chain = self.key.to_string();
-        let id = self.config.id.clone();
+        let id = self.config.load().id.clone();
         status.roles.push(RoleStatus { role: "gateway".into(), id, standby: false });
         status.latest = view.map(|view| view.chain.tip().id().into());
         status.backends = self.backends.load().iter().map(|b| describe(b, view)).collect();
         let confirmed =
             self.confirmed.borrow().as_ref().map(|confirmed| confirmed.chain.tip().id());
+        if let Some(confirmed) = &*self.confirmed.borrow() {
+            let lowest = confirmed.chain.tip().number.saturating_sub(RECENT);
+            let blocks = confirmed.chain.iter().chain(confirmed.dropped.iter());
+            status.recent = blocks.filter(|block| block.number > lowest).map(|block| (*block).into()).collect();
+        }
+        status.cache_hits = self.metrics.cache_hits.get() + self.metrics.cache_merges.get();
+        status.cache_misses = self.metrics.cache_misses.get();
         let published = self.link.lock().as_ref().and_then(|link| link.published);
         for (field, block) in [
             (&mut status.published, published),
@@ -54,7 +64,7 @@ impl ChainState {
         }
         records.unreadable.iter().cloned().for_each(&mut degraded);
         let mined = UNIX_EPOCH.checked_add(Duration::from_secs(view.chain.tip().timestamp));
-        let limit = self.config.max_head_age;
+        let limit = self.config.load().max_head_age;
         if mined.and_then(|at| SystemTime::now().duration_since(at).ok()) > Some(limit) {
             degraded(format!("the head is older than {} s", limit.as_secs()));
         }
@@ -82,5 +92,6 @@ fn describe(backend: &Backend, view: Option<&View>) -> BackendStatus {
         oldest_state: head.filter(|_| keeps.known).map(|head| keeps.floor(head.number)),
         latency_ms: backend.latency().as_secs_f64() * 1e3,
         problem,
+        calls: backend.metrics.calls.get(),
     }
 }

@@ -1,6 +1,7 @@
 //! Everything that the gateway holds for one chain. Chains share nothing but the listener.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -13,13 +14,14 @@ use parking_lot::Mutex;
 use sapwood_chain::{BlockId, ChainKey, Violation};
 use sapwood_mesh::{ChainRecords, Directory};
 use sapwood_sdk::v1::Pool;
-use sapwood_upstream::{Member, QueryError, TransportError};
+use sapwood_upstream::{Allowance, Member, QueryError, TransportError};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tower::retry::budget::TpsBudget;
 
 use crate::{
-    Config,
+    Config, LocalEntries,
+    watching::{Filters, Pending},
     backend::{Backend, Health, Status},
     error::Error,
     head::{
@@ -27,7 +29,7 @@ use crate::{
         feed::{Channel, Link},
     },
     metrics::{ChainMetrics, Metrics},
-    stack::{Locations, Replies, Transactions},
+    stack::{Disk, Locations, Mirror, Replies, Sent, Transactions},
     stream::History,
 };
 
@@ -37,7 +39,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 pub(crate) struct ChainState {
     pub(crate) key: ChainKey,
-    pub(crate) config: Arc<Config>,
+    pub(crate) config: Arc<ArcSwap<Config>>,
     pub(crate) directory: Directory,
     pub(crate) records: watch::Receiver<Arc<ChainRecords>>,
     pub(crate) stop: CancellationToken,
@@ -66,16 +68,24 @@ pub(crate) struct ChainState {
     pub(crate) locations: Locations,
     pub(crate) transactions: Transactions,
     pub(crate) history: History,
+    pub(crate) local: LocalEntries,
+    pub(crate) mirrors: ArcSwap<Vec<Arc<Mirror>>>,
+    pub(crate) method_allowances: Mutex<BTreeMap<String, Allowance>>,
+    pub(crate) sent: Sent,
+    pub(crate) disk: Disk,
+    pub(crate) filters: Filters,
+    pub(crate) pending: Pending,
     pub(crate) metrics: ChainMetrics,
 }
 
 impl ChainState {
     pub(crate) fn new(
         directory: Directory,
-        config: Arc<Config>,
+        live: Arc<ArcSwap<Config>>,
         metrics: &Metrics,
         stop: CancellationToken,
     ) -> Self {
+        let config = live.load_full();
         let metrics = metrics.chain(&directory.chain);
         let relay = |endpoint: &sapwood_upstream::Endpoint| {
             let member = Member { endpoint: endpoint.clone(), pool: Pool::Native };
@@ -105,8 +115,15 @@ impl ChainState {
             locations: Locations::default(),
             transactions: Transactions::new(config.cache_bytes / 8),
             history: History::new(config.cache_bytes / 2),
+            local: LocalEntries::default(),
+            mirrors: ArcSwap::default(),
+            method_allowances: Mutex::default(),
+            sent: Sent::default(),
+            disk: Disk::default(),
+            filters: Filters::default(),
+            pending: Pending::default(),
             metrics,
-            config,
+            config: live,
         }
     }
 

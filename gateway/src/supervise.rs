@@ -8,7 +8,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Dialer,
-    backend::{Backend, monitor},
+    backend::{Backend, Steering, monitor},
+    stack::Mirror,
     head::{feed, follow},
     state::ChainState,
 };
@@ -23,11 +24,19 @@ pub(crate) async fn run(state: Arc<ChainState>, mut members: Members, dialer: Di
         tasks.spawn(monitor::run_relay(state.clone(), relay.clone()));
     }
     let (mut records, mut violations) = (state.records.clone(), state.violation.subscribe());
-    let mut monitors = HashMap::new();
+    let (mut monitors, mut local) = (HashMap::new(), state.local.subscribe());
     loop {
-        let records_now = records.borrow_and_update().clone();
+        let mut records_now = records.borrow_and_update().clone();
+        for (name, value) in &*local.borrow_and_update() {
+            // The admin service encoded them.
+            let _ = Arc::make_mut(&mut records_now).read(name, value);
+        }
         let wanted = Member::merge(&members.borrow_and_update(), records_now.nodes.values());
         set_backends(&state, wanted, &mut monitors);
+        for backend in state.backends.load().iter() {
+            backend.update(|status| status.steering = Steering::of(backend.id(), &records_now).into());
+        }
+        state.mirrors.store(Mirror::all(&records_now, &state.mirrors.load()).into());
 
         state.track(&[], |tracker| tracker.enter_epoch(records_now.epoch));
         let outdated = |(_, epoch): &mut (_, u64)| *epoch < records_now.epoch;
@@ -45,6 +54,7 @@ pub(crate) async fn run(state: Arc<ChainState>, mut members: Members, dialer: Di
             () = state.stop.cancelled() => return,
             Ok(()) = records.changed() => {}
             Ok(()) = members.changed() => {}
+            Ok(()) = local.changed() => {}
             Ok(()) = violations.changed() => {}
         }
     }
@@ -57,7 +67,7 @@ fn set_backends(state: &Arc<ChainState>, wanted: Vec<Member>, monitors: &mut Mon
     let backend = |member: Member| {
         let (backend, _) = monitors.entry(member.endpoint.id().to_owned()).or_insert_with(|| {
             let metrics = state.metrics.backend(member.endpoint.id());
-            let backend = Arc::new(Backend::new(member, &state.config, metrics));
+            let backend = Arc::new(Backend::new(member, &state.config.load(), metrics));
             let task = tokio::spawn(monitor::run(state.clone(), backend.clone()));
             (backend, AbortOnDropHandle::new(task))
         });

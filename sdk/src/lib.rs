@@ -18,7 +18,7 @@ mod subscription;
 
 pub use error::Error;
 pub use follower::{Builder, Follower, Start};
-pub use remote::{Access, Bearer, Connection, Remote, SetupError};
+pub use remote::{Access, Bearer, Connection, DESCRIPTORS, Remote, SetupError};
 
 /// Types, clients and servers generated from `proto/sapwood/v1`.
 #[allow(missing_docs, clippy::large_enum_variant)]

@@ -11,6 +11,9 @@ use tonic::{
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The `FileDescriptorSet` of `proto/`, as reflection serves it.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
 /// What a generated client is built on, as in `AdminServiceClient::new(remote.connect())`.
 pub type Connection = InterceptedService<Channel, Bearer>;
 

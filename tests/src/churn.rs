@@ -9,7 +9,6 @@ use serde_json::json;
 use crate::{Anvil, Emitter, Rpc, Subscriber, eventually, quantity};
 
 /// Writes to a contract on an anvil, and reorganises it.
-#[derive(Debug)]
 pub struct Churn<'a> {
     anvil: &'a Anvil,
     /// The contract that it writes to.

@@ -80,12 +80,27 @@ pub(crate) fn hash(value: &Value) -> B256 {
 #[derive(Clone, Debug)]
 pub struct Rpc {
     url: String,
+    headers: HeaderMap,
 }
 
 impl Rpc {
     /// A client of this `http://` URL.
     pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into() }
+        Self { url: url.into(), headers: HeaderMap::new() }
+    }
+
+    /// The same client, which also sends this header.
+    pub fn with(mut self, name: &'static str, value: &str) -> Self {
+        self.headers.append(name, value.parse().expect("a header"));
+        self
+    }
+
+    /// Sends any request to the URL with `path` appended.
+    pub async fn send(&self, method: &str, path: &str, body: impl Into<Bytes>) -> io::Result<HttpReply> {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let mut request = request.header(header::CONTENT_TYPE, "application/json").body(body.into()).expect("a valid URL");
+        request.headers_mut().extend(self.headers.clone());
+        http(request).await
     }
 
     /// The request object for a call.
@@ -95,14 +110,12 @@ impl Rpc {
 
     /// GETs the URL with `path` appended.
     pub async fn get(&self, path: &str) -> io::Result<HttpReply> {
-        let request = Request::get(format!("{}{path}", self.url)).body(Bytes::new());
-        http(request.expect("a valid URL")).await
+        self.send("GET", path, "").await
     }
 
     /// POSTs any bytes as JSON.
     pub async fn try_post(&self, body: impl Into<Bytes>) -> io::Result<HttpReply> {
-        let request = Request::post(&self.url).header(header::CONTENT_TYPE, "application/json");
-        http(request.body(body.into()).expect("a valid URL")).await
+        self.send("POST", "", body).await
     }
 
     /// Like [`Self::try_post`], where a reply must come.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use prometheus_client::{
     encoding::text::{encode, encode_registry},
-    metrics::{family::Family, gauge::Gauge},
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 use sapwood_sdk::v1::{ChainStatus, Health, NodeState};
@@ -54,6 +54,12 @@ fn of_status(chains: &[ChainStatus], problems: usize) -> Registry {
             backend.head.iter().for_each(|head| set(&heads, label, head.number));
         }
     }
+    let calls = Family::<Vec<(&'static str, String)>, Counter>::default();
+    sapwood_upstream::each_count(|backend, method, cause, count| {
+        let labels = [("backend", backend), ("method", method), ("cause", cause)];
+        calls.get_or_create(&labels.map(|(name, value)| (name, value.to_owned())).into()).inc_by(count);
+    });
+    registry.register("backend_calls", "Calls of every role to a backend", calls);
     let unplaced = Gauge::<i64>::default();
     unplaced.set(problems as i64);
     registry.register("problems", "Problems of no chain, such as a refused backend", unplaced);

@@ -2,6 +2,8 @@
 
 mod guard;
 mod metrics;
+mod proxy_routes;
+mod routing;
 mod service;
 
 use std::sync::Arc;
@@ -57,6 +59,11 @@ pub(crate) async fn answer(process: Arc<Process>, request: Request<Body>) -> Res
     if let Some(response) = scrape(&process, &request) {
         return response;
     }
+    let (head, body) = request.into_parts();
+    if let Some(response) = proxy_routes::answer(service::Admin(process), &head, body).await {
+        return response;
+    }
+    let request = Request::from_parts(head, ());
     let why = "this is the admin port: it serves /healthz, /readyz, /CHAIN/readyz, /metrics and \
                sapwood.v1.AdminService. Clients use the --listen port";
     refuse(&request, StatusCode::NOT_FOUND, Status::unimplemented(why))
@@ -86,7 +93,7 @@ pub(crate) fn health<B>(process: &Process, request: &Request<B>) -> Option<Respo
         Ok(key) => is_ready(&process.status(key)),
         Err(error) => return Some(plain(StatusCode::NOT_FOUND, &error.to_string())),
     };
-    Some(match ready {
+    Some(match ready && !process.draining.load(std::sync::atomic::Ordering::Relaxed) {
         true => plain(StatusCode::OK, "ready"),
         false => plain(StatusCode::SERVICE_UNAVAILABLE, "not ready; `sapwood status` says why"),
     })

@@ -1,8 +1,8 @@
 //! Asks each configured backend for its chain id, and hands it to that chain when it answers.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::{StreamExt, stream::FuturesUnordered};
 use sapwood_sdk::v1::Pool;
 use sapwood_upstream::{Client, Member, Options};
@@ -12,6 +12,7 @@ use super::Process;
 
 /// How long the first chains wait for slow backends, so that they start with their whole quorum.
 const GATHER: Duration = Duration::from_secs(2);
+const OVERLAP: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 /// A provider may bill a call that fails.
@@ -39,9 +40,40 @@ async fn ask(pause: Duration, member: Member) -> Attempt {
     Attempt { member, pause, chain }
 }
 
+/// Keeps the chains' backends as the settings name them, with the `demo` chain's beside those.
+pub(super) async fn keep(process: &Process, demo: Option<Member>) -> Result<Infallible> {
+    let (mut changes, mut named) = (process.wanted.subscribe(), Vec::new());
+    loop {
+        let wanted: Vec<_> = changes.borrow_and_update().iter().chain(&demo).cloned().collect();
+        let joined = process.joined();
+        named.extend(joined.iter().cloned());
+        let gone: Vec<_> = named.drain(..).filter(|member| !wanted.contains(member)).collect();
+        // Those that replace them get a moment to join first. One that only changes its pool cannot wait.
+        let stays = |member: &&Member| wanted.iter().any(|new| new.endpoint.id() == member.endpoint.id());
+        gone.iter().filter(stays).for_each(|member| process.remove(member));
+        let leave = async {
+            sleep(if gone.is_empty() { Duration::ZERO } else { OVERLAP }).await;
+            gone.iter().filter(|member| !stays(member)).for_each(|member| process.remove(member));
+        };
+        let new = wanted.iter().filter(|member| !joined.contains(member)).cloned().collect();
+        let settle = async {
+            if let (Err(error), ()) = tokio::join!(join(process, new), leave) {
+                ensure!(!process.chains().is_empty() && process.reloaded.lock().is_some(), error);
+                tracing::error!("{error:#}");
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = settle => return outcome,
+            _ = changes.changed() => {}
+        }
+        named = [wanted, gone].concat();
+    }
+}
+
 /// Ends once every backend has joined. Fails when a chain cannot start, unless that is found
 /// while others are being served.
-pub(super) async fn join(process: &Process, members: Vec<Member>) -> Result<()> {
+async fn join(process: &Process, members: Vec<Member>) -> Result<()> {
     for member in &members {
         process.set_problem(member.endpoint.id(), Some(silent(member, "no answer yet")));
     }

@@ -7,12 +7,13 @@ mod peers;
 mod ports;
 mod process;
 mod progress;
+mod reload;
 mod routes;
 
 use std::{
     fs::{self, File, TryLockError},
     path::Path,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -50,6 +51,7 @@ impl Roles {
 /// Refuses settings that no role could run with. It touches neither the network nor the data.
 pub(crate) fn check(settings: &Settings) -> Result<Seams> {
     settings.backends.members()?;
+    settings.gateway_config(String::new())?;
     settings.execution.genesis()?;
     ports::acceptor(&settings.ports)?;
     peers::access(&settings.ports)?;
@@ -60,10 +62,12 @@ pub(crate) fn check(settings: &Settings) -> Result<Seams> {
 pub(crate) async fn run(roles: Roles, settings: Settings) -> Result<()> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    // Whether it was SIGTERM.
     let mut signalled = async || {
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = interrupt.recv() => false,
+            _ = terminate.recv() => true,
         }
     };
     let seams = check(&settings)?;
@@ -73,10 +77,10 @@ pub(crate) async fn run(roles: Roles, settings: Settings) -> Result<()> {
 
     // Backends in this process outlast the requests that they are answering.
     let (stop, stop_backends) = (CancellationToken::new(), CancellationToken::new());
-    let mut members = settings.backends.members()?;
-    if is_demo {
-        members.push(demo::start(&settings, stop_backends.clone()).await?);
-    }
+    let demo = match is_demo {
+        true => Some(demo::start(&settings, stop_backends.clone()).await?),
+        false => None,
+    };
     let process = Arc::new(Process::new(roles, settings, seams, &ports, stop.clone())?);
     let client_url = ports.client.as_ref().map(ports::Port::url);
     let servers = routes::open(&process, ports, &stop);
@@ -87,11 +91,23 @@ pub(crate) async fn run(roles: Roles, settings: Settings) -> Result<()> {
         }
         std::future::pending().await
     };
+    let reloads = async {
+        while hangup.recv().await.is_some() {
+            // It logs the outcome.
+            let _ = process.reload();
+        }
+    };
+    let asked = async {
+        if signalled().await {
+            let _ = timeout(drain(&process), signalled()).await;
+        }
+    };
     let outcome = tokio::select! {
-        Err(error) = backends::join(&process, members) => Err(error),
+        Err(error) = backends::keep(&process, demo) => Err(error),
+        () = reloads => Ok(()),
         () = greet => Ok(()),
         never = progress::show(&process) => match never {},
-        () = signalled() => Ok(()),
+        () = asked => Ok(()),
     };
 
     tracing::info!("stopping");
@@ -101,9 +117,19 @@ pub(crate) async fn run(roles: Roles, settings: Settings) -> Result<()> {
         ended = timeout(STOP_LIMIT, stopped) => if ended.is_err() {
             tracing::warn!("stopped before all work ended");
         },
-        () = signalled() => {}
+        _ = signalled() => {}
     }
     outcome
+}
+
+/// Fails the readiness checks, and says how long load balancers get to notice.
+fn drain(process: &Process) -> Duration {
+    process.draining.store(true, Ordering::Relaxed);
+    let Some(gateway) = &process.gateway else { return Duration::ZERO };
+    gateway.drain();
+    let Settings { clients, ports, .. } = &process.settings;
+    let usual = if ports.listen.ip().is_loopback() { 0 } else { 5000 };
+    Duration::from_millis(clients.drain_delay_ms.unwrap_or(usual))
 }
 
 /// Whether there is nothing else to run. Fails for roles that could never have a chain.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
 };
 
 use alloy_genesis::Genesis;
@@ -32,9 +32,17 @@ pub(crate) struct Process {
     pub(crate) seams: Seams,
     pub(crate) metrics: Registry,
     pub(super) roles: Roles,
-    pub(super) gateway: Option<Gateway>,
+    pub(crate) gateway: Option<Gateway>,
     pub(super) checkers: Checkers,
-    id: String,
+    /// The settings of the last reload.
+    pub(super) reloaded: Mutex<Option<Settings>>,
+    /// The backends that those name.
+    pub(super) wanted: watch::Sender<Vec<Member>>,
+    /// With this the gateway lets in the other roles of this process.
+    pub(super) own_key: String,
+    /// Set once it has been asked to stop.
+    pub(crate) draining: AtomicBool,
+    pub(super) id: String,
     /// Where gateways reach this process's checkers, or its node.
     address: String,
     checker_metrics: Option<sapwood_checker::Metrics>,
@@ -79,13 +87,18 @@ impl Process {
         }
 
         let (mut metrics, checkers) = (Registry::default(), Checkers::default());
-        let mut gateway = None;
+        let (mut gateway, own_key) = (None, format!("{:x}", rand::random::<u128>()));
+        sapwood_upstream::set_budgets(settings.clients.budget.clone());
         if roles.include(Roles::Gateway) {
             let direct = Transport::new(checkers.service().map_err(BoxError::from));
             let own = checks.then(|| (address.clone(), direct));
             let dialer = peers::dialer(peers::access(&settings.ports)?, own);
-            let config = settings.gateway_config(id.clone());
+            let mut config = settings.gateway_config(id.clone())?;
+            config.access.trust_own(&own_key);
             let gateway = gateway.insert(Gateway::new(config, &mut metrics, dialer, stop.clone()));
+            if let Some(topic) = settings.usage_topic()? {
+                gateway.report_usage(topic, std::time::Duration::from_millis(settings.records.usage_interval_ms));
+            }
             if roles == Roles::Gateway && clustered && settings.backends.chain_id.is_empty() {
                 gateway.discover(seams.registry()?);
             }
@@ -98,6 +111,10 @@ impl Process {
         Ok(Self {
             genesis: settings.execution.genesis()?,
             node_metrics,
+            reloaded: Mutex::default(),
+            wanted: watch::Sender::new(settings.backends.members()?),
+            own_key,
+            draining: AtomicBool::new(false),
             settings,
             seams,
             metrics,
@@ -182,6 +199,19 @@ impl Process {
         Ok(chain)
     }
 
+    /// The configured backends that have joined a chain.
+    pub(super) fn joined(&self) -> Vec<Member> {
+        self.chains.lock().values().flat_map(|chain| chain.upstreams.borrow().clone()).collect()
+    }
+
+    /// Takes a configured backend out of its chain.
+    pub(super) fn remove(&self, member: &Member) {
+        self.set_problem(member.endpoint.id(), None);
+        for list in self.chains.lock().values().flat_map(|chain| [&chain.upstreams, &chain.members]) {
+            list.send_modify(|members| members.retain(|known| known != member));
+        }
+    }
+
     /// The genesis file, if it is this chain's. With one chain it is taken to be meant for it, so
     /// that a wrong file is named.
     pub(super) fn genesis_of(&self, id: u64) -> Option<Arc<Genesis>> {
@@ -238,6 +268,9 @@ impl Process {
     /// Resolves once every role has stopped and given up its leadership.
     pub(super) async fn stopped(&self) {
         let chains: Vec<_> = self.chains.lock().values().cloned().collect();
+        if let Some(gateway) = &self.gateway {
+            gateway.stopped().await;
+        }
         for chain in chains {
             if let Some(node) = chain.node {
                 node.stopped().await;

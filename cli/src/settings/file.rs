@@ -6,13 +6,13 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::Command;
 use serde::{
     Deserialize, Deserializer,
-    de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor},
+    de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::{
     layers::{self, Layer, Origin},
-    leafage,
+    leafage, proxy,
     values::quotable,
 };
 
@@ -21,19 +21,35 @@ pub(super) fn text(path: &Path) -> std::io::Result<String> {
     Ok(encoding_rs::UTF_8.decode(&std::fs::read(path)?).0.into_owned())
 }
 
+/// What a key's value looks like.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape {
+    One,
+    /// A mapping counts as a list of `NAME=VALUE`.
+    List,
+    /// A mapping of further keys.
+    Section,
+    Ignored,
+}
+
 /// The settings of `command` that the file at `path` gives.
 pub(super) fn read(path: &Path, command: &Command, warnings: &mut Vec<String>) -> Result<Layer> {
     let names = || {
         let own = layers::settings(command).filter(|(name, _)| *name != "config");
-        own.map(|(name, arg)| (name, layers::is_list(arg))).chain(leafage::keys())
+        let flat = own.map(|(name, arg)| (name, layers::is_list(arg))).chain(leafage::keys());
+        flat.map(|(name, list)| (name, if list { Shape::List } else { Shape::One })).chain(proxy::keys())
     };
-    let is_list = |key: &str| names().find(|(name, _)| *name == key).map(|(_, list)| list);
+    let shape = |key: &str| {
+        let holds = |(name, _): (&str, _)| name.strip_prefix(key).is_some_and(|rest| rest.starts_with('.'));
+        let own = names().find(|(name, _)| *name == key).map(|(_, shape)| shape);
+        own.or(names().any(holds).then_some(Shape::Section))
+    };
     let at = |line| Origin::File { path: path.to_owned(), line };
 
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let options = serde_saphyr::options! { with_snippet: false };
     let entries = serde_saphyr::with_deserializer_from_reader_with_options(file, options, |yaml| {
-        yaml.deserialize_any(Mapping { is_list: &is_list })
+        Mapping { shape: &shape, path: String::new() }.deserialize(yaml)
     });
     let entries = entries.map_err(|error| {
         let line = error.location().map_or(1, |location| location.line());
@@ -43,13 +59,13 @@ pub(super) fn read(path: &Path, command: &Command, warnings: &mut Vec<String>) -
 
     let (mut layer, mut seen) = (Layer::new(), Vec::new());
     for Entry { key, line, values } in entries {
-        let Some(list) = is_list(&key) else {
+        let Some(list) = shape(&key).map(|shape| shape != Shape::One) else {
             let meant = layers::nearest(&key.to_lowercase(), names().map(|(name, _)| name));
             let hint = meant.map_or_else(
                 || "`sapwood up --help` lists them".to_owned(),
                 |name| format!("did you mean `{name}`?"),
             );
-            bail!("{}: unknown setting `{}`; {hint}", at(line), quotable(&key));
+            bail!("{}: unknown setting `{}`; {hint}", at(line), key.split('.').map(quotable).collect::<Vec<_>>().join("."));
         };
         if seen.contains(&key) {
             bail!("{}: `{key}` is given twice", at(line));
@@ -61,6 +77,7 @@ pub(super) fn read(path: &Path, command: &Command, warnings: &mut Vec<String>) -
         }
         seen.push(key);
     }
+    proxy::translate(&mut layer, &seen, &at(1), warnings)?;
     leafage::translate(&mut layer, warnings)?;
     Ok(layer)
 }
@@ -74,7 +91,17 @@ struct Entry {
 /// Reads each value in its setting's shape, so that `010` or `1.10` stays the text that it is.
 struct Mapping<'a> {
     /// `None` for an unknown key.
-    is_list: &'a dyn Fn(&str) -> Option<bool>,
+    shape: &'a dyn Fn(&str) -> Option<Shape>,
+    /// What the keys of a section begin with.
+    path: String,
+}
+
+impl<'de> DeserializeSeed<'de> for Mapping<'_> {
+    type Value = Vec<Entry>;
+
+    fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<Vec<Entry>, D::Error> {
+        yaml.deserialize_any(self)
+    }
 }
 
 impl<'de> Visitor<'de> for Mapping<'_> {
@@ -96,22 +123,30 @@ impl<'de> Visitor<'de> for Mapping<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut entries = Vec::new();
         while let Some(key) = map.next_key::<Spanned<String>>()? {
-            let (key, line) = (key.value.replace('-', "_"), key.referenced.line());
-            let values = match (self.is_list)(&key) {
-                Some(true) => {
+            let (key, line) = (self.path.clone() + &key.value.replace('-', "_"), key.referenced.line());
+            let values = match (self.shape)(&key) {
+                Some(Shape::Section) => {
+                    entries.extend(map.next_value_seed(Mapping { shape: self.shape, path: format!("{key}.") })?);
+                    Vec::new()
+                }
+                Some(Shape::List) => {
                     let Spanned { value, referenced, defined } = map.next_value()?;
                     match value {
                         List::One(text) => vec![Spanned::new(text, referenced, defined)],
                         List::Many(items) => items,
                     }
                 }
-                Some(false) => map.next_value::<Option<_>>()?.into_iter().collect(),
-                None => map.next_value::<IgnoredAny>().map(|_| Vec::new())?,
+                Some(Shape::One) => map.next_value::<Option<_>>()?.into_iter().collect(),
+                Some(Shape::Ignored) | None => map.next_value::<IgnoredAny>().map(|_| Vec::new())?,
             };
             entries.push(Entry { key, line, values });
         }
         Ok(entries)
     }
+}
+
+fn pair((name, value): (String, Spanned<String>)) -> Spanned<String> {
+    Spanned::new(format!("{name}={}", value.value), value.referenced, value.defined)
 }
 
 /// The value of a repeatable setting.
@@ -145,6 +180,11 @@ impl<'de> Visitor<'de> for ListVisitor {
 
     fn visit_str<E>(self, text: &str) -> Result<List, E> {
         Ok(List::One(text.to_owned()))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut pairs: A) -> Result<List, A::Error> {
+        let pairs = std::iter::from_fn(|| pairs.next_entry().transpose());
+        pairs.map(|entry| entry.map(pair)).collect::<Result<_, _>>().map(List::Many)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<List, A::Error> {

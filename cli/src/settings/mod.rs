@@ -1,10 +1,13 @@
 //! The settings of the commands that run roles. Each is defined once, as a flag.
 
+mod clients;
 mod execution;
 mod file;
+mod keys;
 mod layers;
 mod leafage;
 mod memory;
+mod proxy;
 mod roles;
 mod seams;
 mod values;
@@ -25,8 +28,8 @@ use sapwood_sdk::{Access, v1::Pool};
 use sapwood_upstream::Member;
 use serde::Serialize;
 use serde_json::Value;
-pub(crate) use values::{Advertised, Secret, number, quotable};
-use values::{NodeUrl, chain_version, listen_address, millis, name, positive};
+pub(crate) use values::{Advertised, Secret, name, number, quotable};
+use values::{NodeUrl, chain_version, listen_address, millis, positive};
 
 use crate::{logging::LogLevel, output};
 
@@ -66,6 +69,12 @@ pub(crate) struct Settings {
     #[command(flatten)]
     #[serde(flatten)]
     gateway: roles::Gateway,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub(crate) clients: clients::Clients,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub(crate) records: clients::Records,
     #[command(flatten)]
     #[serde(flatten)]
     pipeline: roles::Pipeline,
@@ -114,7 +123,7 @@ pub(crate) struct Ports {
     /// Where other processes reach this one: HOST, HOST:PORT or a URL
     #[arg(long, value_name = "ADDR")]
     pub(crate) advertise: Option<Advertised>,
-    /// Needed for changes on the admin port. Without one they are taken only on loopback
+    /// Needed for changes on the admin port, and off loopback for all its calls
     #[arg(long, value_name = "TOKEN")]
     pub(crate) admin_token: Option<Secret>,
     /// Shared by a cluster's processes, and needed for the calls between them
@@ -170,11 +179,23 @@ impl Settings {
         self.memory_mb.map_or_else(memory::limit, roles::bytes)
     }
 
+    /// The settings that differ in `new`: those that a reload puts in force, and the rest.
+    pub(crate) fn changes(&self, new: &Self) -> Result<(Vec<String>, Vec<String>)> {
+        const FIXED: [&str; 11] = [
+            "max_bundle", "cache_mb", "disk_cache_mb", "drain_delay_ms", "max_backend_calls", "max_reply_mb", "state_window",
+            "trace_ratio", "usage_interval_ms", "usage_kafka", "usage_topic",
+        ];
+        let mut live = [values_of(&self.gateway)?, values_of(&self.clients)?, values_of(&self.records)?].into_iter().flatten().map(|(name, _)| name).collect::<Vec<_>>();
+        live.retain(|name| !FIXED.contains(&name.as_str()) && name != "otlp_url");
+        live.extend(["upstream", "state", "archive", "fallback"].map(String::from));
+        let old = values_of(self)?;
+        let changed = values_of(new)?.into_iter().filter(|(name, value)| old.get(name) != Some(value));
+        Ok(changed.map(|(name, _)| name).partition(|name| live.contains(name)))
+    }
+
     /// Prints each setting that has a value, with where it was given. Secrets are hidden.
     pub(crate) fn print(&self, origins: &BTreeMap<String, Origin>) -> Result<()> {
-        let mut values: BTreeMap<String, Value> =
-            serde_json::from_value(serde_json::to_value(self)?)?;
-        let sized = self.gateway_config(String::new());
+        let (mut values, sized) = (values_of(self)?, self.gateway_config(String::new())?);
         values.insert("memory_mb".into(), (self.memory() >> 20).into());
         values.insert("cache_mb".into(), (sized.cache_bytes >> 20).into());
         values.insert("max_reply_mb".into(), (sized.limits.reply_bytes >> 20).into());
@@ -187,6 +208,10 @@ impl Settings {
             )))
         })
     }
+}
+
+fn values_of(settings: &impl Serialize) -> Result<BTreeMap<String, Value>> {
+    Ok(serde_json::from_value(serde_json::to_value(settings)?)?)
 }
 
 /// The certificates in a PEM file, which must hold one.

@@ -70,6 +70,10 @@ pub(super) struct Gateway {
     #[arg(long, value_name = "N", value_parser = positive)]
     #[arg(default_value_t = Limits::default().calls_per_backend as u64)]
     max_backend_calls: u64,
+    /// The most quick reads that go to an ordinary node as one batch; 1 sends each alone
+    #[arg(long, value_name = "N", value_parser = positive)]
+    #[arg(default_value_t = Limits::default().bundle as u64)]
+    max_bundle: u64,
 }
 
 #[derive(Args, Serialize)]
@@ -126,11 +130,12 @@ pub(super) fn bytes(mb: u64) -> u64 {
 }
 
 impl Settings {
-    pub(crate) fn gateway_config(&self, id: String) -> GatewayConfig {
+    pub(crate) fn gateway_config(&self, id: String) -> anyhow::Result<GatewayConfig> {
         let (given, memory, limits) = (&self.gateway, self.memory(), Limits::default());
         let reply_bytes = (memory / 4).min(limits.reply_bytes as u64);
-        GatewayConfig {
+        Ok(GatewayConfig {
             id,
+            data_dir: self.data_dir.clone(),
             state_window: given.state_window,
             cache_bytes: given.cache_mb.map_or((memory / 16).min(LARGEST_DEFAULT_CACHE), bytes),
             block_wait: Duration::from_millis(given.block_wait_ms),
@@ -148,9 +153,11 @@ impl Settings {
                 reply_bytes: given.max_reply_mb.map_or(reply_bytes, bytes) as usize,
                 calls_in_flight: count(given.max_calls),
                 calls_per_backend: count(given.max_backend_calls),
+                bundle: count(given.max_bundle).min(1000),
                 ..limits
             },
-        }
+            ..self.clients.config(&self.records)?
+        })
     }
 
     pub(crate) fn publisher_config(

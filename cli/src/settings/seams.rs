@@ -4,7 +4,7 @@ use std::{num::NonZeroU64, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use sapwood_mesh::{Credentials, EtcdConfig, KafkaConfig, S3Config, SeamsConfig, Tls, Topics};
+use sapwood_mesh::{Credentials, EtcdConfig, KafkaConfig, S3Config, SeamsConfig, Tls, Topics, UsageTopic};
 use serde::Serialize;
 
 use super::{
@@ -101,7 +101,7 @@ impl Settings {
         Ok(SeamsConfig {
             data_dir: self.data_dir.clone(),
             etcd: seams.etcd()?,
-            kafka: seams.kafka()?,
+            kafka: seams.kafka(!self.records.usage_kafka.is_empty())?,
             s3: seams.s3()?,
             topics: Topics {
                 published: seams.published_topic.clone(),
@@ -111,6 +111,15 @@ impl Settings {
             log_retention: seams.log_retention,
             leafage_compatible: seams.leafage_compatible,
         })
+    }
+}
+
+impl Settings {
+    /// The usage brokers are reached as those of the logs are.
+    pub(crate) fn usage_topic(&self) -> Result<Option<UsageTopic>> {
+        let (brokers, topic) = (self.records.usage_kafka.clone(), self.records.usage_topic.clone());
+        let config = KafkaConfig { brokers, ..self.seams.kafka_config()? };
+        Ok((!config.brokers.is_empty()).then(|| UsageTopic::open(&config, topic)).transpose()?)
     }
 }
 
@@ -127,20 +136,24 @@ impl Seams {
         Ok(Some(EtcdConfig { endpoints: self.etcd.clone(), prefix, tls, credentials }))
     }
 
-    fn kafka(&self) -> Result<Option<KafkaConfig>> {
+    fn kafka_config(&self) -> Result<KafkaConfig> {
         let properties = self.kafka_property.iter();
-        let config = KafkaConfig {
+        Ok(KafkaConfig {
             brokers: self.kafka.clone(),
             confirmed_brokers: self.kafka_confirmed.clone(),
             tls: tls(self.kafka_tls, [&self.kafka_ca, &self.kafka_cert, &self.kafka_key]),
             credentials: credentials("kafka", &self.kafka_user, &self.kafka_password)?,
             sasl_mechanism: self.kafka_mechanism.clone(),
             properties: properties.map(|p| (p.name.clone(), p.value.reveal().into())).collect(),
-        };
+        })
+    }
+
+    fn kafka(&self, for_usage: bool) -> Result<Option<KafkaConfig>> {
+        let config = self.kafka_config()?;
         if self.kafka.is_empty() {
             let listed = !config.confirmed_brokers.is_empty() || !config.properties.is_empty();
             let secured = config.tls.is_some() || config.credentials.is_some();
-            ensure!(!listed && !secured, "the --kafka-* settings need --kafka");
+            ensure!(for_usage || !listed && !secured, "the --kafka-* settings need --kafka");
             return Ok(None);
         }
         Ok(Some(config))

@@ -173,3 +173,34 @@ pub(crate) fn chain_version(text: &str) -> Result<String, &'static str> {
     let key = format!("1-{text}").parse::<ChainKey>();
     key.map(|_| text.to_owned()).map_err(|_| "a version holds only letters, digits, '.', '_', '-'")
 }
+
+/// A number of calls a second.
+pub(crate) fn per_second(text: &str) -> Result<u32, &'static str> {
+    positive(text)?.try_into().map_err(|_| "expected a smaller number")
+}
+
+/// `NAME=N`.
+pub(crate) fn named_number(text: &str) -> Result<(String, u32), &'static str> {
+    let (named, number) = text.split_once('=').ok_or("expected NAME=NUMBER")?;
+    Ok((name(named)?, per_second(number)?))
+}
+
+/// A network, or one address as a network.
+pub(crate) fn network(text: &str) -> Result<String, &'static str> {
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(ipnet::IpNet::from));
+    network.map(|network| network.to_string()).map_err(|_| "expected an address, or a network such as 10.0.0.0/8")
+}
+
+/// An origin as browsers send it, or `*`.
+pub(crate) fn origin(text: &str) -> Result<String, &'static str> {
+    match url::Url::parse(text) {
+        _ if text == "*" => Ok(text.to_owned()),
+        Ok(url) if url.origin().is_tuple() && url.path() == "/" => Ok(url.origin().ascii_serialization()),
+        _ => Err("expected *, or an origin such as https://app.example"),
+    }
+}
+
+/// A regular expression.
+pub(crate) fn pattern(text: &str) -> Result<String, regex_lite::Error> {
+    regex_lite::Regex::new(text).map(|_| text.to_owned())
+}

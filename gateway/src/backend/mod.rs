@@ -3,11 +3,12 @@
 mod depth;
 pub(crate) mod monitor;
 mod select;
+mod steering;
 
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -17,8 +18,9 @@ pub(crate) use depth::Depth;
 use parking_lot::Mutex;
 use sapwood_chain::{BlockId, BlockRef};
 use sapwood_sdk::v1::Pool;
-use sapwood_upstream::{Client, Member, Options};
+use sapwood_upstream::{Cause, Client, Member, Options};
 pub(crate) use select::{Need, Pick, pick};
+pub(crate) use steering::Steering;
 use tokio::{
     sync::{Notify, Semaphore},
     time::Instant,
@@ -39,6 +41,8 @@ pub(crate) struct Backend {
     wake: Notify,
     in_flight: AtomicUsize,
     latency_us: AtomicU64,
+    /// How overdue its turn is.
+    credit: AtomicI64,
 }
 
 /// What the gateway knows of a backend.
@@ -58,6 +62,7 @@ pub(crate) struct Status {
     pub(crate) depth: Depth,
     /// It asked not to be called before then.
     pub(crate) paused_until: Option<Instant>,
+    pub(crate) steering: Arc<Steering>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,7 +108,7 @@ impl Status {
 impl Backend {
     pub(crate) fn new(member: Member, config: &Config, metrics: BackendMetrics) -> Self {
         let options =
-            Options { max_reply_bytes: config.limits.reply_bytes, query_timeout: PROBE_TIMEOUT };
+            Options { max_reply_bytes: config.limits.reply_bytes, query_timeout: PROBE_TIMEOUT, cause: Cause::Probe, bundle: if member.pool == Pool::Fallback { 1 } else { config.limits.bundle } };
         let status = Status {
             health: Health::Unknown,
             kind: None,
@@ -113,6 +118,7 @@ impl Backend {
             held: None,
             depth: Depth::assumed(member.pool, config.state_window),
             paused_until: None,
+            steering: Steering::of(member.endpoint.id(), &Default::default()).into(),
         };
         Self {
             client: Client::new(member.endpoint.clone(), options),
@@ -124,6 +130,7 @@ impl Backend {
             wake: Notify::new(),
             in_flight: AtomicUsize::new(0),
             latency_us: AtomicU64::new(0),
+            credit: AtomicI64::new(0),
         }
     }
 
@@ -133,6 +140,11 @@ impl Backend {
 
     pub(crate) fn pool(&self) -> Pool {
         self.member.pool
+    }
+
+    /// Whether its calls cost money.
+    pub(crate) fn is_metered(&self) -> bool {
+        self.pool() == Pool::Fallback || self.client.has_budget()
     }
 
     pub(crate) fn status(&self) -> Guard<Arc<Status>> {

@@ -67,8 +67,12 @@ impl Monitor {
             if let Some(until) = backend.status().paused_until {
                 sleep_until(until).await;
             }
-            if let Err(error) = self.check().await {
-                state.failed_probe(backend, &error);
+            let (started, outcome) = (Instant::now(), self.check().await);
+            if let Err(error) = &outcome {
+                state.failed_probe(backend, error);
+            }
+            if state.config.load().reporting.jrpcx {
+                state.metrics.jrpcx().health_check(&state.key, backend.id(), &outcome, started.elapsed());
             }
             let (status, view) = (backend.status.load_full(), state.view.load_full());
             let in_step = status.is_up()
@@ -265,7 +269,7 @@ impl Monitor {
             pool: backend.pool(),
             kind,
             head,
-            state_window: state.config.state_window,
+            state_window: state.config.load().state_window,
             reported: &Capabilities::of(&backend.client).await?,
         };
         let each = [Data::State, Data::Blocks, Data::Logs, Data::Transactions].map(async |data| {

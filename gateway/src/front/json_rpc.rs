@@ -1,20 +1,17 @@
 //! JSON-RPC over HTTP.
 
-use std::time::Duration;
-
-use bytes::Bytes;
-use futures::FutureExt;
-use http::{HeaderName, HeaderValue, Request, Response};
-use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
+use alloy_primitives::hex;
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode, header, request::Parts};
+use http_body_util::Full;
+use hyper::body::Incoming;
 use sapwood_sdk::v1::Pool;
-use tokio::time::timeout;
+use tokio::time::Instant;
 use tonic::body::Body;
 
-use super::respond;
+use super::{body, respond};
 use crate::{
+    access::Pass,
     chains::Chains,
-    error::Error,
     exchange::{self, Exchanged},
     rpc::envelope,
     stack::Client,
@@ -22,50 +19,69 @@ use crate::{
 
 /// Says what answered a single call: the cache, the gateway, or a pool.
 const SERVED: HeaderName = HeaderName::from_static("x-sapwood-served");
+/// The number and hash of the block that it was answered at.
+const BLOCK: HeaderName = HeaderName::from_static("x-sapwood-block");
 /// With the value `archive`, only the Archive pool is asked.
 const NODE_TYPE: HeaderName = HeaderName::from_static("x-nodex-node-type");
-/// How long a client may pause while it sends a body.
-const BODY_PAUSE: Duration = Duration::from_secs(30);
+
+pub(super) fn pool(head: &Parts) -> Option<Pool> {
+    head.headers.get(NODE_TYPE).is_some_and(|value| value == "archive").then_some(Pool::Archive)
+}
 
 pub(super) async fn answer(chains: &Chains, request: Request<Incoming>) -> Response<Body> {
-    let (head, body) = request.into_parts();
-    let limits = &chains.config.limits;
-    let read = read(body, limits.body_bytes).await.and_then(|body| envelope::parse(&body, limits));
-    let chain = chains.select(head.uri.path().trim_matches('/'));
-    let archive = head.headers.get(NODE_TYPE).is_some_and(|value| value == "archive");
+    let (head, incoming) = request.into_parts();
+    let (limits, compress_above) = {
+        let config = chains.config.load();
+        (config.limits, config.compress_above)
+    };
+    let caller = match Pass::of(chains, &head).map(|pass| pass.show(chains)).transpose() {
+        Ok(caller) => caller,
+        Err(error) => {
+            body::discard(incoming);
+            return response(Exchanged::refusal(None, &error));
+        }
+    };
+    let (chain, pool) = (chains.select(head.uri.path().trim_matches('/')), pool(&head));
+    let (coding, takes_gzip) = (head.headers.get(header::CONTENT_ENCODING).cloned(), body::takes_gzip(&head.headers));
     // The head shares hyper's read buffer, which can be reused once nothing else holds it.
     drop(head);
-    let Exchanged { output, status, served } = match (read, chain) {
+    let read = body::read(incoming, coding, limits.body_bytes).await;
+    let size = read.as_ref().map_or(0, |body| body.len());
+    let mut exchanged = match (read.and_then(|body| envelope::parse(&body, &limits)), chain) {
         (Ok(envelope), Ok(chain)) => {
-            exchange::run(Client { chain, pool: archive.then_some(Pool::Archive) }, envelope).await
+            let accounted = caller.clone().map(|caller| (caller, chain.clone(), Instant::now()));
+            let exchanged = exchange::run(Client { chain, pool, caller, message: None }, envelope).await;
+            if let Some((caller, chain, started)) = accounted {
+                chains.account(&chain, &caller, size, &exchanged, started.elapsed());
+            }
+            exchanged
         }
         (Ok(envelope), Err(error)) => Exchanged::refusal(envelope.id(), &error.into()),
         (Err(error), _) => Exchanged::refusal(None, &error),
     };
-    let mut response = respond(status, "application/json", Body::new(output));
-    if let Some(served) = served {
-        response.headers_mut().insert(SERVED, HeaderValue::from_static(served.name()));
+    if !takes_gzip || exchanged.output.len() <= compress_above {
+        return response(exchanged);
     }
+    let packed = body::compress(std::mem::take(&mut exchanged.output)).await;
+    let mut response = response(exchanged).map(|_| Body::new(Full::new(packed)));
+    response.headers_mut().insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
     response
 }
 
-async fn read(mut body: Incoming, limit: usize) -> Result<Bytes, Error> {
-    let broken = || Error::InvalidRequest("its body did not arrive".into());
-    let mut whole = Vec::new();
-    loop {
-        if body.size_hint().lower().saturating_add(whole.len() as u64) > limit as u64 {
-            return Err(Error::BodyTooLarge(limit));
-        }
-        // Most bodies arrive with their head, and need no timer.
-        let frame = match body.frame().now_or_never() {
-            Some(frame) => frame,
-            None => timeout(BODY_PAUSE, body.frame()).await.map_err(|_| broken())?,
-        };
-        let Some(frame) = frame else { return Ok(whole.into()) };
-        let Ok(chunk) = frame.map_err(|_| broken())?.into_data() else { continue };
-        if whole.is_empty() && chunk.len() <= limit && body.is_end_stream() {
-            return Ok(chunk);
-        }
-        whole.extend_from_slice(&chunk);
+pub(super) fn response(Exchanged { output, status, answer, retry_after, .. }: Exchanged) -> Response<Body> {
+    let mut response = respond(status, "application/json", Body::new(output));
+    let headers = response.headers_mut();
+    if let Some(answer) = answer {
+        headers.insert(SERVED, HeaderValue::from_static(answer.served.name()));
+        let block = answer.block.map(|(number, hash)| match hash {
+            Some(hash) => format!("{number} {}", hex::Buffer::<32, true>::new().format(&hash.0)),
+            None => number.to_string(),
+        });
+        block.and_then(|block| HeaderValue::try_from(block).ok()).map(|block| headers.insert(BLOCK, block));
     }
+    retry_after.map(|wait| headers.insert(header::RETRY_AFTER, (wait.as_secs() + 1).into()));
+    if status == StatusCode::UNAUTHORIZED {
+        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
 }

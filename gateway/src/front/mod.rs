@@ -1,32 +1,47 @@
-//! The client port: tells JSON-RPC, gRPC and health checks apart.
+//! The client port: tells JSON-RPC, WebSocket, gRPC and health checks apart.
 
+mod body;
 mod checker;
+mod cors;
 mod grpc;
 mod health;
 mod json_rpc;
+mod websocket;
 
 use std::{convert::Infallible, sync::Arc};
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
+use sapwood_upstream::trace::{self, SpanKind};
 use tonic::body::Body;
 
 use crate::chains::Chains;
 
-pub(crate) async fn route(
+pub(crate) fn route(
     chains: Arc<Chains>,
     request: Request<Incoming>,
-) -> Result<Response<Body>, Infallible> {
-    let content_type = request.headers().get(header::CONTENT_TYPE);
-    let is_grpc = content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
-    Ok(match *request.method() {
+) -> impl Future<Output = Result<Response<Body>, Infallible>> {
+    let parent = trace::is_enabled().then(|| request.headers().get(trace::PARENT).cloned()).flatten();
+    let parent = parent.as_ref().and_then(|parent| parent.to_str().ok());
+    trace::span("gateway", SpanKind::Server, parent, dispatch(chains, request))
+}
+
+async fn dispatch(chains: Arc<Chains>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+    let headers = request.headers();
+    let is_grpc = headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+    let origin = chains.config.load().access.allowed_origin(headers).cloned();
+    let mut response = match *request.method() {
         Method::POST if is_grpc => Box::pin(grpc::route(chains, request)).await,
         Method::POST => json_rpc::answer(&chains, request).await,
-        Method::GET | Method::HEAD => {
-            health::answer(&chains, request.uri().path()).unwrap_or_else(wrong_method)
-        }
+        Method::GET if websocket::is_wanted(headers) => websocket::accept(chains, request, origin.is_some()),
+        Method::GET | Method::HEAD => health::answer(&chains, request.uri().path()).unwrap_or_else(wrong_method),
+        Method::OPTIONS if origin.is_some() => cors::preflight(headers),
         _ => wrong_method(),
-    })
+    };
+    if let Some(origin) = origin {
+        cors::allow(response.headers_mut(), origin);
+    }
+    Ok(response)
 }
 
 fn wrong_method() -> Response<Body> {

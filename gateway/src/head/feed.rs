@@ -66,7 +66,7 @@ async fn attach(state: &ChainState, dialer: &Dialer, address: &str) -> Result<()
     let transport = Channel::new(dialer(address)?.map_err(Status::from_error));
     let (sender, outgoing) = mpsc::channel(64);
     let send = |message| sender.try_send(AttachRequest { message: Some(message) });
-    let hello = request::Hello { chain: state.key.to_string(), gateway: state.config.id.clone() };
+    let hello = request::Hello { chain: state.key.to_string(), gateway: state.config.load().id.clone() };
     send(request::Message::Hello(hello))?;
     let mut client = feed_client(transport.clone());
     let mut incoming =

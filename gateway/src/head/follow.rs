@@ -108,6 +108,7 @@ impl Follower {
             Source::Number(number) => Some(*number.min(&heights[heights.len() - 1])),
             Source::Backends(_) => Some(common),
         };
+        let is_confirmed = matches!(source, Source::Number(_));
         state.eager.store(matches!(source, Source::Backends(_)), Ordering::Relaxed);
         *state.following.lock() = match source {
             Source::Backends(reason) => Some(reason),
@@ -124,6 +125,9 @@ impl Follower {
         }
         if number.is_some() {
             self.track_finality(&voters).await;
+        }
+        if is_confirmed && state.view.load().as_ref().map(|view| view.chain.tip().number) <= number {
+            state.track(&[], |tracker| tracker.confirm_head());
         }
         let probed = state.backends.load().iter().all(|backend| backend.is_settled());
         if !ready && (probed || !starting) {
@@ -194,7 +198,7 @@ impl Follower {
             return;
         };
         self.finality_asked = Some(Instant::now());
-        let depth = self.state.config.finality_depth;
+        let depth = self.state.config.load().finality_depth;
         if let Ok(Some(block)) = branch::finalized(source, &view.chain, depth).await {
             // A node's tag can be ahead of a head that Leafage's checker holds back.
             let block = if block.number > tip.number { tip } else { block };

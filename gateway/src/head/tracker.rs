@@ -142,6 +142,14 @@ impl Tracker {
         Ok(())
     }
 
+    /// Lets streams follow the head, where Leafage's checker has confirmed it.
+    pub(crate) fn confirm_head(&mut self) {
+        let confirmed = self.confirmed.as_ref().map(|confirmed| &confirmed.chain);
+        if let Some(chain) = self.serving.clone().filter(|chain| Some(chain) != confirmed) {
+            self.confirm(chain, self.epoch);
+        }
+    }
+
     /// Starts again from `chain`, which the caller knows to descend from the finalized block.
     pub(crate) fn leap(&mut self, mut chain: Chain) {
         self.serving.as_ref().and_then(Chain::finalized).map(|block| chain.finalize(block));

@@ -31,7 +31,7 @@ impl ChainState {
     }
 
     pub(crate) fn wait_deadline(&self) -> Instant {
-        Instant::now() + self.config.block_wait
+        Instant::now() + self.config.load().block_wait
     }
 
     /// The current view. A gateway that has only just started waits for its first.

@@ -16,9 +16,9 @@ use sapwood_sdk::v1::{
 use sapwood_upstream::Reply;
 use tonic::{Request, Response, Status};
 
-use crate::{chains::Chains, error::Error};
+use crate::{access::Caller, chains::Chains, error::Error};
 
-pub(crate) struct Queries(pub(crate) Arc<Chains>);
+pub(crate) struct Queries(pub(crate) Arc<Chains>, pub(crate) Arc<Caller>);
 
 type Replied<T> = Result<Response<T>, Status>;
 
@@ -32,7 +32,7 @@ impl Queries {
         arguments: String,
     ) -> Result<(Option<BlockId>, Reply), Status> {
         let (block, mut replies) =
-            run::at_one_block(&self.0, chain, block, method, &[arguments]).await?;
+            run::at_one_block(self, chain, block, method, &[arguments]).await?;
         Ok((Some(block), replies.swap_remove(0)))
     }
 
@@ -42,13 +42,13 @@ impl Queries {
         block: Option<BlockSelector>,
         calls: &[ContractCall],
     ) -> Result<(Option<BlockId>, Vec<CallResult>), Status> {
-        let most = self.0.config.limits.batch_items;
+        let most = self.0.config.load().limits.batch_items;
         if !(1..=most).contains(&calls.len()) {
             let message = format!("a request has 1 to {most} calls; this one has {}", calls.len());
             return Err(Status::invalid_argument(message));
         }
         let calls = calls.iter().map(params::call).collect::<Result<Vec<_>, Error>>()?;
-        let (block, replies) = run::at_one_block(&self.0, chain, block, "eth_call", &calls).await?;
+        let (block, replies) = run::at_one_block(self, chain, block, "eth_call", &calls).await?;
         Ok((Some(block), replies.iter().map(replies::call).collect::<Result<_, _>>()?))
     }
 }

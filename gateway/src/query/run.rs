@@ -4,9 +4,8 @@ use sapwood_chain::hash_bytes;
 use sapwood_sdk::v1::{BlockId, BlockSelector};
 use sapwood_upstream::Reply;
 
-use super::params;
+use super::{Queries, params};
 use crate::{
-    chains::Chains,
     error::Error,
     rpc::{Method, envelope::Item},
     stack::{Client, PINNINGS},
@@ -15,13 +14,14 @@ use crate::{
 
 /// Calls `method` once for each of `arguments`, which are the params before the block.
 pub(super) async fn at_one_block(
-    chains: &Chains,
+    Queries(chains, caller): &Queries,
     chain: &str,
     block: Option<BlockSelector>,
     method: &str,
     arguments: &[String],
 ) -> Result<(BlockId, Vec<Reply>), Error> {
-    let client = Client { chain: chains.select(chain)?, pool: None };
+    let client = Client { chain: chains.select(chain)?, pool: None, caller: Some(caller.clone()), message: None };
+    let started = std::time::Instant::now();
     let (state, method, block) = (&client.chain, Method::named(method), params::block(block)?);
     let item = |arguments| Item {
         id: None,
@@ -45,6 +45,7 @@ pub(super) async fn at_one_block(
                 continue;
             }
         }
+        chains.usage.add(caller, started.elapsed());
         let block = BlockId { number, hash: hash.map(hash_bytes).unwrap_or_default() };
         return Ok((block, answers.into_iter().map(|answer| answer.reply).collect()));
     }

@@ -58,6 +58,8 @@ pub(crate) enum Route {
     Send,
     /// The gateway answers it.
     Local,
+    /// It makes, reads or ends a filter or a subscription, which the gateway keeps.
+    Watch,
     /// Nothing is known of it: it is forwarded once.
     Unlisted,
 }
@@ -173,7 +175,7 @@ impl Spec {
 
     /// Whether running it twice is the same as running it once.
     pub(crate) fn only_reads(&self) -> bool {
-        !matches!(self.route, Route::Send | Route::Unlisted)
+        !matches!(self.route, Route::Send | Route::Watch | Route::Unlisted)
     }
 }
 
@@ -279,6 +281,13 @@ const TABLE: &[Spec] = {
         plain("eth_sendRawTransactionSync", Send),
         plain("eth_chainId", Local),
         plain("eth_blockNumber", Local),
+        plain("eth_subscribe", Watch),
+        plain("eth_unsubscribe", Watch),
+        plain("eth_newFilter", Watch),
+        plain("eth_newBlockFilter", Watch),
+        plain("eth_getFilterChanges", Watch),
+        plain("eth_getFilterLogs", Watch),
+        plain("eth_uninstallFilter", Watch),
         plain("getLatestBlock", Local),
         plain("getBlockByHeight", Local),
         plain("getBlockById", Local),

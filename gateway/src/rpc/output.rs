@@ -24,6 +24,18 @@ pub(crate) struct Output {
 }
 
 impl Output {
+    pub(crate) fn len(&self) -> usize {
+        self.open.len() + self.whole.iter().map(Bytes::len).sum::<usize>()
+    }
+
+    /// All of it, in one piece.
+    pub(crate) fn into_vec(self) -> Vec<u8> {
+        if self.whole.is_empty() {
+            return self.open;
+        }
+        self.whole.iter().map(|piece| &piece[..]).chain([&self.open[..]]).collect::<Vec<_>>().concat()
+    }
+
     pub(crate) fn punctuate(&mut self, mark: u8) {
         self.open.push(mark);
     }
@@ -69,7 +81,6 @@ impl Body for Output {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let length = self.open.len() + self.whole.iter().map(Bytes::len).sum::<usize>();
-        SizeHint::with_exact(length as u64)
+        SizeHint::with_exact(self.len() as u64)
     }
 }

@@ -6,7 +6,10 @@ use tokio::time::timeout;
 use super::{Attempt, Next, Outcome};
 
 pub(super) async fn limit(attempt: Attempt, next: impl Next<Attempt>) -> Outcome {
-    let config = &attempt.query.chain().config;
-    let limit = if attempt.query.method.spec.heavy { config.trace_timeout } else { config.timeout };
+    let limit = {
+        let (config, method) = (attempt.query.chain().config.load(), &attempt.query.method);
+        let general = if method.spec.heavy { config.trace_timeout } else { config.timeout };
+        config.method_timeouts.get(method.name()).copied().unwrap_or(general)
+    };
     timeout(limit, next.run(attempt)).await.unwrap_or(Err(TransportError::Timeout.into()))
 }

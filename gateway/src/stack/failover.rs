@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use sapwood_sdk::v1::Pool;
-use sapwood_upstream::{ErrorKind, Reply, TransportError};
+use sapwood_upstream::{Cause, ErrorKind, Reply, TransportError};
 use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
@@ -102,7 +102,8 @@ pub(super) async fn failover(query: Query, next: impl Next<Attempt>) -> Outcome 
             }
             chain.metrics.failovers.inc();
         }
-        let outcome = next.run(Attempt { query: query.clone(), backend: backend.clone() }).await;
+        let cause = if search.last.is_some() { Cause::Failover } else { Cause::Client };
+        let outcome = next.run(Attempt { query: query.clone(), backend: backend.clone(), cause }).await;
         let verdict = judge(&query, &outcome);
         match verdict {
             Verdict::Final => return outcome,
@@ -139,10 +140,9 @@ impl Search {
         if dropped {
             return Err(Error::Dropped);
         }
-        let mut need = self.need;
+        let mut need = self.need.clone();
         let backends = self.query.only.as_ref().inspect(|_| need.highest = None).unwrap_or(&all);
-        let window = chain.config.state_window;
-        Ok(match pick(backends, &need, view.as_deref(), &self.tried, window) {
+        Ok(match pick(backends, &need, view.as_deref(), &self.tried, &chain.config.load()) {
             Pick::Backend(backend) => Ok(backend.clone()),
             Pick::Wait => Err(Unfit::ForNow),
             Pick::NotKept => Err(Unfit::NotKept),
@@ -190,7 +190,7 @@ impl Search {
     }
 
     fn reason(&self, unfit: Unfit) -> Error {
-        let (chain, Need { spec, lowest, highest, .. }) = (self.query.chain(), self.need);
+        let (chain, spec, Need { lowest, highest, .. }) = (self.query.chain(), self.query.method.spec, self.need.clone());
         let any_up = chain.backends.load().iter().any(|backend| backend.status().is_up());
         match (unfit, lowest, highest) {
             _ if !any_up => Error::NoBackend,

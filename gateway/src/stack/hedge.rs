@@ -3,7 +3,7 @@
 use std::{pin::pin, slice};
 
 use futures::future::{Either, select};
-use sapwood_sdk::v1::Pool;
+use sapwood_upstream::Cause;
 use tokio::time::timeout;
 use tower::retry::budget::Budget;
 
@@ -20,7 +20,7 @@ pub(super) async fn hedge(attempt: Attempt, next: impl Next<Attempt>) -> Outcome
     if alone || spec.heavy || !spec.only_reads() {
         return first.await;
     }
-    if let Ok(outcome) = timeout(chain.config.hedge_after, &mut first).await {
+    if let Ok(outcome) = timeout(chain.config.load().hedge_after, &mut first).await {
         return outcome;
     }
     let Some(second) = second(&attempt).filter(|_| chain.retry_budget.withdraw()) else {
@@ -42,9 +42,9 @@ fn second(first: &Attempt) -> Option<Attempt> {
     let (query, tried) = (&first.query, slice::from_ref(&first.backend));
     let chain = query.chain();
     let (backends, view) = (chain.backends.load(), chain.view.load());
-    match pick(&backends, &query.need(), view.as_deref(), tried, chain.config.state_window) {
-        Pick::Backend(backend) if backend.pool() != Pool::Fallback => {
-            Some(Attempt { query: query.clone(), backend: backend.clone() })
+    match pick(&backends, &query.need(), view.as_deref(), tried, &chain.config.load()) {
+        Pick::Backend(backend) if !backend.is_metered() => {
+            Some(Attempt { query: query.clone(), backend: backend.clone(), cause: Cause::Hedge })
         }
         _ => None,
     }

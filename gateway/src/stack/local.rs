@@ -1,18 +1,22 @@
-//! Answers what the confirmed head decides: the chain's id and height, and Leafage's block lookups.
+//! Answers what the confirmed head decides: the chain's id and height, Leafage's block lookups,
+//! filters and subscriptions.
 
 use bytes::Bytes;
 use sapwood_chain::json;
 use serde_json::json;
 
-use super::{Answer, Call, Next, Outcome};
+use super::{Answer, Call, Client, Next, Outcome};
 use crate::{
     error::Error,
+    watching::filters,
     rpc::{Method, Route, positional},
 };
 
 pub(super) async fn answer(call: Call, next: impl Next<Call>) -> Outcome {
-    if call.method.spec.route != Route::Local {
-        return next.run(call).await;
+    match call.method.spec.route {
+        Route::Local => {}
+        Route::Watch => return Box::pin(watch(call, next)).await,
+        _ => return next.run(call).await,
     }
     let chain = &call.client.chain;
     match call.method.spec.name {
@@ -28,6 +32,27 @@ pub(super) async fn answer(call: Call, next: impl Next<Call>) -> Outcome {
         }
         _ => Box::pin(leafage_block(call, next)).await,
     }
+}
+
+async fn watch(call: Call, next: impl Next<Call>) -> Outcome {
+    let (Client { chain, message, .. }, params) = (&call.client, &call.params);
+    let message = || {
+        let (method, reason) = (call.method.name().to_owned(), "it needs a WebSocket");
+        message.as_deref().ok_or(Error::Unsupported { method, reason })
+    };
+    let result = match call.method.spec.name {
+        "eth_subscribe" => message()?.subscribe(chain, params).await?,
+        "eth_unsubscribe" => message()?.unsubscribe(params)?,
+        "eth_newFilter" => filters::create(chain, Some(params)).await?,
+        "eth_newBlockFilter" => filters::create(chain, None).await?,
+        "eth_getFilterChanges" => filters::changes(chain, params).await?,
+        "eth_uninstallFilter" => filters::remove(chain, params).await?,
+        _ => {
+            let (method, params) = (Method::named("eth_getLogs"), filters::criteria(chain, params).await?);
+            return next.run(Call { method, params, ..call }).await;
+        }
+    };
+    Ok(Answer::local(result))
 }
 
 fn quantity(number: u64) -> Answer {

@@ -71,7 +71,7 @@ async fn look_up(query: Query, next: impl Next<Query>) -> Outcome {
     if let (true, Served::Backend(first)) = (answer.reply.is_null(), &answer.served)
         && let Some(second) = second_opinion(&query, key, first, &view)
         && let Ok(other) =
-            next.run(Query { only: Some(Arc::new(vec![second])), ..query.clone() }).await
+            next.run(query.only_to(second)).await
         && other.result().is_some()
     {
         answer = other;
@@ -101,7 +101,7 @@ fn second_opinion(
     view: &View,
 ) -> Option<Arc<Backend>> {
     let (chain, tip) = (query.chain(), view.chain.tip());
-    let (backends, window) = (chain.backends.load(), chain.config.state_window);
+    let (backends, config) = (chain.backends.load(), chain.config.load());
     let pruned = first.status().depth.of(Data::Transactions).floor(tip.number) > 0;
     let mut need = query.need();
     if pruned {
@@ -109,7 +109,7 @@ fn second_opinion(
         need.highest = None;
     }
     let tried = std::slice::from_ref(first);
-    let Pick::Backend(second) = pick(&backends, &need, Some(view), tried, window) else {
+    let Pick::Backend(second) = pick(&backends, &need, Some(view), tried, &config) else {
         return None;
     };
     let metered = second.pool() == Pool::Fallback;

@@ -1,19 +1,25 @@
 //! The tower stack that answers one call. Each layer has one concern and no state of its own:
 //! what belongs to a chain travels with the request.
 
+mod admit;
 mod around;
 mod cache;
 mod deadline;
+mod disk;
 mod failover;
 mod health;
 mod hedge;
 mod local;
 mod lookup;
+mod mempool;
+mod mirror;
 mod observe;
 mod pin;
 mod policy;
+mod reach;
 mod request;
 mod shed;
+mod split;
 mod submit;
 mod transport;
 mod verify;
@@ -21,8 +27,11 @@ mod verify;
 use around::{Next, around};
 use bytes::Bytes;
 pub(crate) use cache::Replies;
+pub(crate) use disk::Disk;
 use futures::future::BoxFuture;
 pub(crate) use lookup::Transactions;
+pub(crate) use mempool::Sent;
+pub(crate) use mirror::Mirror;
 pub(crate) use pin::Locations;
 pub(crate) use request::{Answer, Call, Client, Outcome, Served};
 use request::{Attempt, Pin, Query, Span};
@@ -36,9 +45,9 @@ pub(crate) const PINNINGS: usize = 8;
 impl Client {
     /// Answers one call. If its block is dropped meanwhile, it is pinned and run again.
     pub(crate) async fn call(&self, method: Method, params: Bytes) -> Outcome {
-        for _ in 0..PINNINGS {
+        for pinning in 0..PINNINGS {
             let (client, method, params) = (self.clone(), method.clone(), params.clone());
-            match answer(Call { client, method, params, view: None }).await {
+            match answer(Call { client, method, params, view: None, is_repeat: pinning > 0 }).await {
                 Err(Error::Dropped) => {}
                 outcome => return outcome,
             }
@@ -52,14 +61,22 @@ pub(crate) fn answer(call: Call) -> impl Future<Output = Outcome> + Send {
     ServiceBuilder::new()
         // Times the call and counts the gateway's own errors.
         .layer(around(observe::observe))
+        // Applies the client's rules and the rate limits.
+        .layer(around(admit::check))
         // Refuses what clients may not do to a node.
         .layer(around(policy::check))
-        // Answers from the confirmed head.
+        // Copies reads to mirrors.
+        .layer(around(mirror::copy))
+        // Answers from the confirmed head, and keeps filters and subscriptions.
         .layer(around(local::answer))
         // Turns the block parameter into one block. A `Call` becomes a `Query` here.
         .layer(around(pin::pin))
+        // Applies the limits on depth and range.
+        .layer(around(reach::limit))
         // Holds back transactions and receipts whose block is not announced.
         .layer(around(lookup::gate))
+        // Finds a pending transaction in whichever mempool has it.
+        .layer(around(mempool::show))
         // Finds out what became of a transaction whose sending broke.
         .layer(around(submit::submit))
         // Remembers answers by block, and merges identical calls.
@@ -71,8 +88,12 @@ pub(crate) fn answer(call: Call) -> impl Future<Output = Outcome> + Send {
 /// Gets an answer from a backend. It is boxed, so that a cache hit does not pay for its size.
 fn fetch(query: Query) -> BoxFuture<'static, Outcome> {
     let stack = ServiceBuilder::new()
+        // Keeps a metered backend's final answers.
+        .layer(around(disk::cache))
         // Refuses at once when too many calls wait.
         .layer(around(shed::shed))
+        // Cuts up a range of logs that is too much for a backend.
+        .layer(around(split::split))
         // Picks backends until one answers. A `Query` becomes an `Attempt` here.
         .layer(around(failover::failover))
         // Also asks a second backend when the first is slow.

@@ -47,20 +47,9 @@ const DENIED: &[&str] = &[
     "wallet_*",
 ];
 
-/// Their state would live on one backend, which the next call may not reach.
-const NODE_LOCAL: &[&str] = &[
-    "eth_newFilter",
-    "eth_newBlockFilter",
-    "eth_newPendingTransactionFilter",
-    "eth_getFilterChanges",
-    "eth_getFilterLogs",
-    "eth_uninstallFilter",
-    "eth_subscribe",
-    "eth_unsubscribe",
-];
-
 pub(super) fn check<S: Next<Call>>(call: Call, next: S) -> impl Future<Output = Outcome> {
-    match permit(&call.method, &call.client.chain.config) {
+    let permitted = permit(&call.method, &call.client.chain.config.load());
+    match permitted {
         Ok(()) => Either::Left(next.run(call)),
         Err(error) => Either::Right(ready(Err(error))),
     }
@@ -69,8 +58,11 @@ pub(super) fn check<S: Next<Call>>(call: Call, next: S) -> impl Future<Output = 
 fn permit(method: &Method, config: &Config) -> Result<(), Error> {
     let name = method.name();
     let unsupported = |reason| Err(Error::Unsupported { method: name.to_owned(), reason });
-    if matches_any(&config.deny_methods, name) {
-        return Err(Error::Denied(name.to_owned()));
+    if matches_any(&config.deny_methods, name)
+        || config.method_pattern.as_ref().is_some_and(|pattern| !pattern.is_match(name))
+        || config.denied_pattern.as_ref().is_some_and(|pattern| pattern.is_match(name))
+    {
+        return Err(Error::Denied(format!("{name:.128}")));
     }
     if method.spec.route != Route::Unlisted {
         return Ok(());
@@ -80,8 +72,9 @@ fn permit(method: &Method, config: &Config) -> Result<(), Error> {
         let method = format!("{:.64?}", name.chars().take(64).collect::<String>());
         return Err(Error::Unsupported { method, reason: "that is not a method's name" });
     }
-    if matches_any(NODE_LOCAL, name) {
-        return unsupported("use eth_getLogs, or the gRPC block stream");
+    // A filter or subscription would live on one backend, which the next call may not reach.
+    if matches_any(&["eth_newPendingTransactionFilter", "eth_subscribe", "eth_unsubscribe"], name) {
+        return unsupported("subscribe to newPendingTransactions over WebSocket");
     }
     if matches_any(DENIED, name) && !matches_any(&config.allow_methods, name) {
         return Err(Error::Denied(name.to_owned()));

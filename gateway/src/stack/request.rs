@@ -6,9 +6,11 @@ use alloy_primitives::B256;
 use bytes::Bytes;
 use sapwood_chain::BlockId;
 use sapwood_sdk::v1::Pool;
-use sapwood_upstream::Reply;
+use sapwood_upstream::{Cause, Reply};
 
 use crate::{
+    access::Caller,
+    watching::Message,
     backend::{Backend, Need},
     error::Error,
     head::View,
@@ -22,6 +24,10 @@ pub(crate) struct Client {
     pub(crate) chain: Arc<ChainState>,
     /// The only pool to ask.
     pub(crate) pool: Option<Pool>,
+    /// Absent when nothing depends on it.
+    pub(crate) caller: Option<Arc<Caller>>,
+    /// The WebSocket message that the call came in.
+    pub(crate) message: Option<Arc<Message>>,
 }
 
 /// A call as the client made it.
@@ -31,6 +37,8 @@ pub(crate) struct Call {
     pub(crate) params: Bytes,
     /// What `latest` means in its batch. A call on its own takes the current view.
     pub(crate) view: Option<Arc<View>>,
+    /// It is being run again, and has been counted already.
+    pub(crate) is_repeat: bool,
 }
 
 /// A call whose block is settled.
@@ -77,6 +85,7 @@ pub(super) struct Span {
 pub(super) struct Attempt {
     pub(super) query: Arc<Query>,
     pub(super) backend: Arc<Backend>,
+    pub(super) cause: Cause,
 }
 
 /// A reply for the client.
@@ -93,6 +102,7 @@ pub(crate) struct Answer {
 pub(crate) enum Served {
     Local,
     Cache,
+    Disk,
     /// An identical call that was under way.
     Merged,
     Backend(Arc<Backend>),
@@ -106,7 +116,7 @@ impl Answer {
     }
 
     /// The gateway's own result.
-    pub(super) fn local(json: impl Into<Bytes>) -> Self {
+    pub(crate) fn local(json: impl Into<Bytes>) -> Self {
         Self::new(Reply::Result(json.into()), Served::Local)
     }
 
@@ -122,6 +132,7 @@ impl Served {
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Local => "local",
+            Self::Disk => "disk",
             Self::Cache => "hit",
             Self::Merged => "merged",
             Self::Backend(backend) => match backend.pool() {
@@ -150,6 +161,11 @@ impl Query {
         Self { client, method, template: Template::verbatim(params), pin, only: None }
     }
 
+    /// The same query, for this backend alone.
+    pub(super) fn only_to(&self, backend: Arc<Backend>) -> Self {
+        Self { only: Some(Arc::new(vec![backend])), ..self.clone() }
+    }
+
     pub(super) fn chain(&self) -> &ChainState {
         &self.client.chain
     }
@@ -164,7 +180,7 @@ impl Query {
             Pin::Orphan(block) => (oldest(block.number), None),
         };
         let pending = matches!(self.pin, Pin::Pending(_));
-        Need { spec, lowest, highest, pending, pool: self.client.pool }
+        Need { method: self.method.clone(), lowest, highest, pending, pool: self.client.pool }
     }
 }
 

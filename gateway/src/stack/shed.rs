@@ -5,7 +5,7 @@ use crate::{backend::InFlight, error::Error, state::ChainState};
 
 pub(super) fn admit(chain: &ChainState) -> Result<InFlight<'_>, Error> {
     let (admitted, others) = InFlight::enter(&chain.in_flight);
-    (others < chain.config.limits.calls_in_flight).then_some(admitted).ok_or(Error::Overloaded)
+    (others < chain.config.load().limits.calls_in_flight).then_some(admitted).ok_or(Error::Overloaded)
 }
 
 pub(super) async fn shed(query: Query, next: impl Next<Query>) -> Outcome {

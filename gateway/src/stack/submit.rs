@@ -1,6 +1,6 @@
 //! Sends signed transactions. One that may have arrived is never sent again: its hash is looked up.
 
-use alloy_primitives::{B256, Bytes as HexBytes, Keccak256, keccak256};
+use alloy_primitives::{B256, Bytes as HexBytes, keccak256};
 use alloy_rlp::Header;
 use sapwood_upstream::Reply;
 
@@ -66,19 +66,20 @@ async fn is_known(sent: &Query, hash: B256, next: impl Next<Query>) -> bool {
 }
 
 fn transaction_hash(params: &[u8]) -> Option<B256> {
+    signed_part(params).map(keccak256)
+}
+
+/// The transaction in a call's params. One with blobs travels in a list with them, which this leaves out.
+pub(super) fn signed_part(params: &[u8]) -> Option<Vec<u8>> {
     let raw: HexBytes = serde_json::from_str(positional(params).ok()?.first()?.get()).ok()?;
-    // A blob transaction travels in a list with its blobs, which its hash leaves out.
     if let Some(mut wrapped) = raw.strip_prefix(&[BLOB_TYPE]) {
         Header::decode(&mut wrapped).ok()?;
         let first = Header::decode(&mut &*wrapped).ok()?;
         if first.list {
-            let mut hasher = Keccak256::new();
-            hasher.update([BLOB_TYPE]);
-            hasher.update(wrapped.get(..first.length_with_payload())?);
-            return Some(hasher.finalize());
+            return Some([&[BLOB_TYPE], wrapped.get(..first.length_with_payload())?].concat());
         }
     }
-    Some(keccak256(&raw))
+    Some(raw.into())
 }
 
 #[cfg(test)]

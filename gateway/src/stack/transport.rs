@@ -1,12 +1,12 @@
 //! Sends one attempt to its backend.
 
-use sapwood_upstream::Resend;
+use sapwood_upstream::{Resend, trace::{self, SpanKind}};
 use tokio::time::Instant;
 
 use super::{Answer, Attempt, Outcome, Served};
 
 pub(super) async fn send(attempt: Attempt) -> Outcome {
-    let Attempt { query, backend } = &attempt;
+    let Attempt { query, backend, cause } = &attempt;
     let (method, params) = match attempt.target() {
         Some(target) => query.template.fill(&query.method, target),
         None => (query.method.name(), query.template.parts().0.clone()),
@@ -15,9 +15,14 @@ pub(super) async fn send(attempt: Attempt) -> Outcome {
     let resend = if spec.only_reads() { Resend::Allowed } else { Resend::Never };
     let _under_way = backend.begin_call();
     let _slot = backend.slots.acquire().await;
+    backend.client.charge(spec.name, *cause)?;
     backend.metrics.calls.inc();
     let started = Instant::now();
-    let reply = backend.client.send(method, &params, resend).await?;
+    let sending = async {
+        trace::note("server.address", || backend.id().to_owned());
+        backend.client.send_charged(method, &params, resend).await.inspect_err(trace::fail)
+    };
+    let reply = trace::span("backend", SpanKind::Client, None, sending).await?;
     if !spec.heavy {
         backend.observe_latency(started.elapsed());
     }

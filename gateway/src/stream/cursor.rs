@@ -10,7 +10,7 @@ use super::{error::Ended, position::Position};
 const FORMAT_VERSION: u32 = 1;
 
 impl Position {
-    pub(super) fn to_cursor(self, chain_id: u64) -> String {
+    pub(crate) fn to_cursor(self, chain_id: u64) -> String {
         let cursor = Cursor {
             chain_id,
             first: self.first,
@@ -21,7 +21,7 @@ impl Position {
         BASE64_URL_SAFE_NO_PAD.encode(cursor.encode_to_vec())
     }
 
-    pub(super) fn from_cursor(text: &str, chain_id: u64) -> Result<Self, Ended> {
+    pub(crate) fn from_cursor(text: &str, chain_id: u64) -> Result<Self, Ended> {
         let read = || {
             let cursor = Cursor::decode(&*BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok()?;
             let position = Self {

@@ -28,6 +28,17 @@ pub(crate) enum Ended {
     Stopped,
 }
 
+impl From<Ended> for crate::error::Error {
+    fn from(ended: Ended) -> Self {
+        match ended {
+            Ended::Halted(reason) => Self::Halted(reason),
+            Ended::Stopped => Self::Unavailable("this gateway"),
+            // Clients make a new filter when they hear this.
+            _ => Self::NoFilter,
+        }
+    }
+}
+
 impl From<Ended> for Status {
     fn from(ended: Ended) -> Self {
         let message = ended.to_string();

@@ -13,5 +13,9 @@ mod service;
 mod sources;
 mod steps;
 
+pub(crate) use error::Ended;
+pub(crate) use filter::Filter;
 pub(crate) use history::{History, canonical};
-pub(crate) use service::Blocks;
+pub(crate) use service::{Blocks, Seat};
+pub(crate) use position::Position;
+pub(crate) use steps::{Kind, Steps, Taken, Wanted};

@@ -31,6 +31,11 @@ impl Position {
         Self { first, tip: None, last_final: None }
     }
 
+    /// That of a consumer that holds everything up to `tip`.
+    pub(crate) fn at(tip: BlockId) -> Self {
+        Self { first: 0, tip: Some(tip), last_final: None }
+    }
+
     /// The same without the blocks that are not final.
     pub(super) fn final_part(self) -> Self {
         Self { tip: self.last_final, ..self }

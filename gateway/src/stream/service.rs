@@ -8,6 +8,7 @@ use std::{
 };
 
 use futures::{Stream, StreamExt};
+use prometheus_client::metrics::gauge::Gauge;
 use sapwood_sdk::v1::{
     BlockStep, Header, Heartbeat, SubscribeBlocksRequest, SubscribeBlocksResponse,
     block_service_server::BlockService, subscribe_blocks_request::Start,
@@ -19,16 +20,15 @@ use tonic::{Request, Response, Status};
 use super::{
     filter::Filter,
     position::Position,
-    steps::{Steps, Taken, Wanted},
+    steps::{Kind, Steps, Taken, Wanted},
 };
-use crate::{chains::Chains, error::Error, state::ChainState};
+use crate::{access::{Caller, Renewal}, chains::Chains, error::Error, state::ChainState};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A first step that takes longer than this is preceded by a heartbeat.
 const FIRST_HEARTBEAT: Duration = Duration::from_millis(100);
-const MAX_SUBSCRIBERS: i64 = 65_536;
 
-pub(crate) struct Blocks(pub(crate) Arc<Chains>);
+pub(crate) struct Blocks(pub(crate) Arc<Chains>, pub(crate) Arc<Caller>);
 
 #[tonic::async_trait]
 impl BlockService for Blocks {
@@ -47,20 +47,17 @@ impl BlockService for Blocks {
             Some(Start::FromNumber(number)) => Some(Position::before(number)),
             Some(Start::Cursor(text)) => Some(Position::from_cursor(&text, state.key.id)?),
         };
-        let others = state.metrics.subscribers.inc();
         let subscriber = Subscriber {
             steps: Steps::new(
                 state.clone(),
-                Wanted { from, final_only, with_logs: filter.is_some() },
+                Wanted { from, kind: if final_only { Kind::FinalOnly } else { Kind::All }, with_logs: filter.is_some() },
             ),
             heartbeat: Box::pin(sleep(FIRST_HEARTBEAT)),
+            _seat: Seat::take(&state)?,
+            renewal: Renewal::new(self.0.clone(), self.1.pass.clone()),
             filter,
             state,
         };
-        if others >= MAX_SUBSCRIBERS {
-            let message = format!("this chain has its limit of {MAX_SUBSCRIBERS} subscribers");
-            return Err(Status::resource_exhausted(message));
-        }
         Ok(Response::new(subscriber))
     }
 }
@@ -70,6 +67,8 @@ pub(crate) struct Subscriber {
     steps: Steps,
     filter: Option<Filter>,
     heartbeat: Pin<Box<Sleep>>,
+    renewal: Renewal,
+    _seat: Seat,
 }
 
 impl Subscriber {
@@ -88,7 +87,7 @@ impl Subscriber {
     fn is_paused(&self) -> bool {
         let state = &self.state;
         self.steps.is_delayed()
-            || state.checker.load().is_none()
+            || state.checker.load().is_none() && state.records.borrow().checker.is_some()
             || state.confirmed.borrow().is_none()
             || state.following.lock().is_some()
     }
@@ -98,6 +97,9 @@ impl Stream for Subscriber {
     type Item = Result<SubscribeBlocksResponse, Status>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if let Err(error) = self.renewal.check() {
+            return Poll::Ready(Some(Err(error.into())));
+        }
         let event = match self.steps.stream.poll_next_unpin(cx) {
             Poll::Ready(Some(Ok(taken))) => Event::Block(self.message(taken)),
             Poll::Ready(Some(Err(ended))) => return Poll::Ready(Some(Err(ended.into()))),
@@ -113,8 +115,22 @@ impl Stream for Subscriber {
     }
 }
 
-impl Drop for Subscriber {
+/// A place among a chain's subscribers.
+pub(crate) struct Seat(Gauge);
+
+impl Seat {
+    pub(crate) fn take(state: &ChainState) -> Result<Self, Error> {
+        const MOST: i64 = 65_536;
+        let seat = Self(state.metrics.subscribers.clone());
+        match seat.0.inc() < MOST {
+            true => Ok(seat),
+            false => Err(Error::OverLimit(format!("this chain has its limit of {MOST} subscribers"))),
+        }
+    }
+}
+
+impl Drop for Seat {
     fn drop(&mut self) {
-        self.state.metrics.subscribers.dec();
+        self.0.dec();
     }
 }

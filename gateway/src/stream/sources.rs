@@ -67,7 +67,7 @@ where
         Place::Aside => None,
     };
     let need = Need {
-        spec: Method::named(method).spec,
+        method: Method::named(method),
         lowest: number,
         highest: number,
         pending: false,
@@ -78,7 +78,7 @@ where
     let mut tried = Vec::new();
     loop {
         let backend =
-            match pick(&backends, &need, view.as_deref(), &tried, state.config.state_window) {
+            match pick(&backends, &need, view.as_deref(), &tried, &state.config.load()) {
                 Pick::Backend(backend) => backend,
                 Pick::NotKept | Pick::None => return Err(miss),
                 // That a dead backend might have a dropped block is too little to wait for.

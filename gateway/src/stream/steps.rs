@@ -32,10 +32,18 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 /// What a subscriber asked for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wanted {
-    /// `None` starts at the confirmed head, or with `final_only` at the finalized block.
+    /// `None` starts at the confirmed head, or for final steps alone at the finalized block.
     pub(crate) from: Option<Position>,
-    pub(crate) final_only: bool,
+    pub(crate) kind: Kind,
     pub(crate) with_logs: bool,
+}
+
+/// Which steps a subscriber takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    All,
+    FinalOnly,
+    NewAndUndo,
 }
 
 /// A step, with what it carries.
@@ -126,7 +134,7 @@ impl Walker {
                 }
                 Err(Stop::Lacking(ended)) => {
                     let since = *lacking_since.get_or_insert_with(Instant::now);
-                    if since.elapsed() >= self.state.config.block_wait {
+                    if since.elapsed() >= self.state.config.load().block_wait {
                         return Err(ended);
                     }
                 }
@@ -142,7 +150,8 @@ impl Walker {
     }
 
     async fn step(&mut self, confirmed: &Arc<Confirmed>) -> Result<Taken, Stop> {
-        let (chain, Wanted { from, final_only, with_logs }) = (&confirmed.chain, self.wanted);
+        let (chain, Wanted { from, kind, with_logs }) = (&confirmed.chain, self.wanted);
+        let final_only = kind == Kind::FinalOnly;
         let head = if final_only { chain.finalized() } else { Some(chain.tip().id()) };
         let position = match (from, head) {
             (Some(position), _) if final_only => position.final_part(),
@@ -150,9 +159,10 @@ impl Walker {
             (None, Some(head)) => Position::before(head.number),
             (None, None) => return Err(Stop::UpToDate),
         };
-        let mut older = Vec::new();
+        let last_final = if kind == Kind::NewAndUndo { position.tip } else { position.last_final };
+        let (asking, mut older) = (Position { last_final, ..position }, Vec::new());
         let (step, block) = loop {
-            match position.next(chain, &older, final_only) {
+            match asking.next(chain, &older, final_only) {
                 Next::Send(step, block) => break (step, block),
                 Next::Stray(tip) => return Box::pin(self.undo(confirmed, position, tip)).await,
                 Next::Wait => return Err(Stop::UpToDate),

@@ -16,6 +16,11 @@ impl ForkTree {
         self.blocks.insert(block.hash, block);
     }
 
+    /// Its blocks, in no order.
+    pub fn iter(&self) -> impl Iterator<Item = &BlockRef> {
+        self.blocks.values()
+    }
+
     /// The block with this hash.
     pub fn get(&self, hash: B256) -> Option<&BlockRef> {
         self.blocks.get(&hash)

@@ -106,3 +106,19 @@ pub fn logs(json: &[u8]) -> serde_json::Result<Vec<(BlockId, v1::Log)>> {
     };
     Ok(serde_json::from_slice::<Vec<Log>>(json)?.into_iter().map(convert).collect())
 }
+
+/// A log of the block with this header, as a subscription or a filter sends it.
+pub fn log(header: &v1::Header, log: &v1::Log, removed: bool) -> String {
+    let topics: Vec<_> = log.topics.iter().map(hex::encode_prefixed).collect();
+    format!(
+        r#"{{"address":"0x{}","topics":{topics:?},"data":"0x{}","blockNumber":"{:#x}","blockHash":"0x{}","blockTimestamp":"{:#x}","transactionHash":"0x{}","transactionIndex":"{:#x}","logIndex":"{:#x}","removed":{removed}}}"#,
+        hex::encode(&log.address),
+        hex::encode(&log.data),
+        header.number,
+        hex::encode(&header.hash),
+        header.timestamp,
+        hex::encode(&log.transaction_hash),
+        log.transaction_index,
+        log.log_index,
+    )
+}

@@ -8,7 +8,7 @@ use std::{
 
 use sapwood_chain::{ChainKey, Report, Violation};
 use sapwood_sdk::v1::{
-    ChainStatus, CheckerRecord, HaltRecord, HeadRecord, Health, NodeRecord, Pool,
+    ChainStatus, CheckerRecord, HaltRecord, HeadRecord, Health, MirrorRecord, NodeRecord, Pool, RoutingRecord,
 };
 use tokio::sync::watch;
 
@@ -32,6 +32,10 @@ pub struct ChainRecords {
     pub head: Option<HeadRecord>,
     /// Backends, by name within the chain, such as `nodes/10.0.0.5_8545`.
     pub nodes: BTreeMap<String, NodeRecord>,
+    /// Weights and method routes.
+    pub routing: RoutingRecord,
+    /// Where reads are copied to, by name within the chain.
+    pub mirrors: BTreeMap<String, MirrorRecord>,
     /// The leading checker.
     pub checker: Option<CheckerRecord>,
     /// The leading publisher's id.
@@ -62,12 +66,17 @@ impl ChainRecords {
         records
     }
 
-    fn read(&mut self, name: &str, value: &[u8]) -> Result<()> {
+    /// Takes in the value of the key with this name.
+    pub fn read(&mut self, name: &str, value: &[u8]) -> Result<()> {
         match name {
             keys::HEAD => self.head = Some(codec::decode(value)?),
             keys::LEADING_CHECKER => self.checker = Some(codec::decode(value)?),
             keys::LEADING_WRITER => self.publisher = Some(String::from_utf8_lossy(value).into()),
             keys::EPOCH => self.epoch = codec::decode(value)?,
+            keys::GATEWAY => self.routing = codec::decode(value)?,
+            _ if name.starts_with(keys::MIRRORS) => {
+                self.mirrors.insert(name.to_owned(), codec::decode(value)?);
+            }
             keys::HALT => {
                 // A halt that cannot be read still halts.
                 self.halt = Some(HaltRecord::default());

@@ -27,6 +27,14 @@ pub const GATEWAY: &str = "gateway";
 /// `{p}/mirror/{address}:{port}`: where requests are copied to.
 pub const MIRRORS: &str = "mirror/";
 
+/// `filters/{p}/{id}`: clients' filters. They change often, so they lie outside the chain's prefix.
+const FILTERS: &str = "filters/";
+
+/// The whole key of a filter; with an empty `id`, the prefix of them all.
+pub fn filter(chain: &ChainKey, id: &str) -> String {
+    format!("{FILTERS}{chain}/{id}")
+}
+
 /// The whole key for `name` on `chain`.
 pub fn key(chain: &ChainKey, name: &str) -> String {
     format!("{}/{name}", chain.joined('/'))
@@ -34,7 +42,7 @@ pub fn key(chain: &ChainKey, name: &str) -> String {
 
 /// The id of the chain that a whole key belongs to.
 pub(crate) fn chain_id(key: &str) -> Option<u64> {
-    key.split(['/', '-']).next()?.parse().ok()
+    key.trim_start_matches(FILTERS).split(['/', '-']).next()?.parse().ok()
 }
 
 /// The chain and name in a whole key. `1/abc/…` and `1-abc/…` name the same chain.

@@ -28,6 +28,7 @@ pub use directory::{ChainRecords, Directory};
 pub use election::{Election, Leadership};
 pub use error::{Error, Result};
 pub use heed;
+pub use kafka::usage::UsageTopic;
 pub use log::{Log, LogWriter, Record, Tail};
 pub use objects::{
     Objects, await_object,

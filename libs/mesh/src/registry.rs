@@ -103,6 +103,16 @@ pub trait Registry: Send + Sync {
     async fn lease(&self, ttl: Duration) -> Result<Box<dyn Lease>>;
 }
 
+impl dyn Registry {
+    /// The keys under `prefix` now.
+    pub async fn list(&self, prefix: &str) -> Result<Arc<Entries>> {
+        let mut entries = self.watch(prefix);
+        let read = tokio::time::timeout(Duration::from_secs(5), entries.wait_for(|e| e.connected)).await;
+        let silent = || crate::Error::Unavailable { service: "the registry", reason: "no answer".into() };
+        Ok(read.ok().and_then(Result::ok).ok_or_else(silent)?.clone())
+    }
+}
+
 /// A lease. Dropping it removes its keys, at once where the registry can be reached.
 #[async_trait]
 pub trait Lease: Send + Sync {

@@ -8,7 +8,7 @@ use std::{
 use sapwood_sdk::v1::NodeStatus;
 use tokio::sync::watch;
 
-use crate::{Endpoint, Reply, Subscription, TransportError, http::Pool, node::Link, ws::Socket};
+use crate::{Cause, account::Account, bundle::Bundler, Endpoint, Reply, Subscription, TransportError, http::Pool, node::Link, ws::Socket};
 
 /// A client's limits.
 #[derive(Clone, Copy, Debug)]
@@ -17,11 +17,21 @@ pub struct Options {
     pub max_reply_bytes: usize,
     /// The time limit of the typed queries. [`Client::send`] has none of its own.
     pub query_timeout: Duration,
+    /// What its calls are counted as.
+    pub cause: Cause,
+    /// The most quick reads that are sent as one batch, to a node that is not a provider.
+    pub bundle: usize,
+}
+
+impl From<Cause> for Options {
+    fn from(cause: Cause) -> Self {
+        Self { cause, ..Self::default() }
+    }
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { max_reply_bytes: 256 << 20, query_timeout: Duration::from_secs(10) }
+        Self { max_reply_bytes: 256 << 20, query_timeout: Duration::from_secs(10), cause: Cause::Probe, bundle: 1 }
     }
 }
 
@@ -41,7 +51,9 @@ pub struct Client(Arc<Shared>);
 struct Shared {
     endpoint: Endpoint,
     options: Options,
+    account: Arc<Account>,
     pool: Arc<Pool>,
+    bundler: Option<Arc<Bundler>>,
     socket: Socket,
     link: OnceLock<Link>,
 }
@@ -49,9 +61,13 @@ struct Shared {
 impl Client {
     /// A client that connects on first use.
     pub fn new(endpoint: Endpoint, options: Options) -> Self {
+        let pool = Arc::new(Pool::new(endpoint.clone(), options.max_reply_bytes));
+        let bundles = options.bundle > 1 && endpoint.is_bare() && !endpoint.is_tls() && !endpoint.is_websocket();
         Self(Arc::new(Shared {
-            pool: Arc::new(Pool::new(endpoint.clone(), options.max_reply_bytes)),
+            bundler: bundles.then(|| Arc::new(Bundler::new(pool.clone(), options.bundle))),
+            pool,
             link: OnceLock::new(),
+            account: Account::of(&endpoint),
             socket: Socket::new(endpoint.clone(), options.max_reply_bytes),
             endpoint,
             options,
@@ -88,6 +104,30 @@ impl Client {
         params: &[u8],
         resend: Resend,
     ) -> Result<Reply, TransportError> {
+        self.charge(method, self.0.options.cause)?;
+        self.send_charged(method, params, resend).await
+    }
+
+    /// Whether it has a budget of calls.
+    pub fn has_budget(&self) -> bool {
+        self.0.account.has_budget()
+    }
+
+    /// Counts a call under `label`, which must be one of few, and takes it from the node's budget.
+    pub fn charge(&self, label: &str, cause: Cause) -> Result<(), TransportError> {
+        match self.0.endpoint.local_node() {
+            Some(_) => Ok(()),
+            None => self.0.account.charge(label, cause),
+        }
+    }
+
+    /// Makes a call that [`Self::charge`] has allowed.
+    pub async fn send_charged(
+        &self,
+        method: &str,
+        params: &[u8],
+        resend: Resend,
+    ) -> Result<Reply, TransportError> {
         let Shared { endpoint, options, link, .. } = &*self.0;
         let reply = if let Some(node) = endpoint.local_node() {
             node.call(method, params).await
@@ -96,7 +136,12 @@ impl Client {
         {
             outcome?
         } else {
-            return self.send_json_rpc(method, params, resend).await;
+            let alone = || self.send_json_rpc(method, params, resend);
+            // A batch that is late is sent twice, and carries no caller's trace.
+            return match self.0.bundler.as_ref().filter(|_| !self.has_budget() && !crate::trace::is_sampled()) {
+                Some(bundler) => bundler.call(method, params, alone).await,
+                None => alone().await,
+            };
         };
         if reply.json().len() > options.max_reply_bytes {
             return Err(TransportError::TooLarge(options.max_reply_bytes));

@@ -13,7 +13,7 @@ use std::{
 
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
-use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, header};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, header, response::Parts};
 use http_body_util::{BodyExt, Full};
 use hyper::{
     body::{Body, Incoming},
@@ -29,7 +29,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use crate::{Endpoint, Reply, Resend, TransportError, tls};
+use crate::{Endpoint, Reply, Resend, TransportError, tls, trace};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Below the idle limit of the common nodes and load balancers.
@@ -75,7 +75,27 @@ impl Pool {
         Self { endpoint, target, headers, max_reply, idle: Mutex::default() }
     }
 
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// Posts one call.
     pub(crate) async fn post(&self, body: Bytes, resend: Resend) -> Result<Reply, TransportError> {
+        let (head, body) = self.post_raw(body, resend).await?;
+        let reply = Reply::parse(&body, &self.endpoint);
+        match head.status {
+            status if status.is_success() => reply,
+            // Some providers send a node's own error under one of these.
+            StatusCode::BAD_REQUEST | StatusCode::INTERNAL_SERVER_ERROR if reply.is_ok() => reply,
+            status => {
+                let seconds = || head.headers.get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok();
+                let retry_after = seconds().map(Duration::from_secs);
+                Err(TransportError::Status { status: status.as_u16(), retry_after })
+            }
+        }
+    }
+
+    pub(crate) async fn post_raw(&self, body: Bytes, resend: Resend) -> Result<(Parts, Bytes), TransportError> {
         if let Some(connection) = self.reuse() {
             match self.exchange(connection, body.clone()).await {
                 // The node may have closed the idle connection just as it was reused.
@@ -120,11 +140,13 @@ impl Pool {
         &self,
         mut connection: Box<Connection>,
         body: Bytes,
-    ) -> Result<Reply, TransportError> {
+    ) -> Result<(Parts, Bytes), TransportError> {
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = Method::POST;
         *request.uri_mut() = self.target.clone();
         *request.headers_mut() = self.headers.clone();
+        let parent = trace::current().and_then(|parent| HeaderValue::try_from(parent).ok());
+        parent.map(|parent| request.headers_mut().insert(trace::PARENT, parent));
         let response = connection.sender.send_request(request);
         let mut reading = pin!(async {
             let (head, body) = response.await.map_err(broken)?.into_parts();
@@ -140,17 +162,7 @@ impl Pool {
         if head.headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding == "gzip") {
             body = Box::pin(self.unpack(body)).await?;
         }
-        let reply = Reply::parse(&body, &self.endpoint);
-        match head.status {
-            status if status.is_success() => reply,
-            // Some providers send a node's own error under one of these.
-            StatusCode::BAD_REQUEST | StatusCode::INTERNAL_SERVER_ERROR if reply.is_ok() => reply,
-            status => {
-                let seconds = || head.headers.get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok();
-                let retry_after = seconds().map(Duration::from_secs);
-                Err(TransportError::Status { status: status.as_u16(), retry_after })
-            }
-        }
+        Ok((head, body))
     }
 
     fn release(&self, mut connection: Box<Connection>) {

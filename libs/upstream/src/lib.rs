@@ -1,6 +1,8 @@
 //! A client for Ethereum nodes: pooled HTTP(S) and WebSocket calls whose bodies stay bytes, the
 //! queries that every role shares, and what a node's errors mean. Nothing here prints a URL's keys.
 
+mod account;
+mod bundle;
 mod classify;
 mod client;
 mod endpoint;
@@ -8,18 +10,22 @@ mod http;
 mod member;
 mod node;
 mod queries;
+mod rate;
 mod reply;
 mod server;
 mod state;
 pub mod tls;
+pub mod trace;
 mod ws;
 
+pub use account::{Cause, each_count, set_budgets};
 pub use classify::ErrorKind;
 pub use client::{Client, Options, Resend};
 pub use endpoint::{Endpoint, EndpointError};
 pub use member::{Member, Members};
 pub use node::{LocalNode, NODE_VERSION_PREFIX};
 pub use queries::{BlockQuery, QueryError};
+pub use rate::Allowance;
 pub use reply::{Reply, RpcError, TransportError, present};
 pub use server::JsonRpcServer;
 pub use state::StateValues;

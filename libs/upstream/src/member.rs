@@ -14,7 +14,8 @@ pub struct Member {
     pub pool: Pool,
 }
 
-/// A chain's configured backends. The list grows when one that was down at start-up answers.
+/// A chain's configured backends. The list changes when one that was down at start-up answers,
+/// and at a reload.
 pub type Members = watch::Receiver<Vec<Member>>;
 
 impl Member {

@@ -80,23 +80,32 @@ pub fn present<'de, D: Deserializer<'de>>(member: D) -> Result<Option<&'de RawVa
     <&RawValue>::deserialize(member).map(Some)
 }
 
+/// A response object.
+#[derive(Deserialize)]
+pub(crate) struct Envelope<'a> {
+    #[serde(borrow)]
+    pub(crate) id: Option<&'a RawValue>,
+    #[serde(borrow, default, deserialize_with = "present")]
+    result: Option<&'a RawValue>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+}
+
+impl Envelope<'_> {
+    /// `body` is the text that it was read from.
+    pub(crate) fn into_reply(self, body: &Bytes, from: &Endpoint) -> Result<Reply, TransportError> {
+        match (self.error, self.result) {
+            (Some(error), _) => Reply::error(error.get(), from),
+            (None, Some(result)) => Ok(Reply::Result(body.slice_ref(result.get().as_bytes()))),
+            (None, None) => Err(TransportError::Malformed),
+        }
+    }
+}
+
 impl Reply {
     /// Reads a response object.
     pub(crate) fn parse(body: &Bytes, from: &Endpoint) -> Result<Self, TransportError> {
-        #[derive(Deserialize)]
-        struct Envelope<'a> {
-            #[serde(borrow, default, deserialize_with = "present")]
-            result: Option<&'a RawValue>,
-            #[serde(borrow)]
-            error: Option<&'a RawValue>,
-        }
-        match serde_json::from_slice(body) {
-            Ok(Envelope { error: Some(error), .. }) => Self::error(error.get(), from),
-            Ok(Envelope { result: Some(result), .. }) => {
-                Ok(Self::Result(body.slice_ref(result.get().as_bytes())))
-            }
-            _ => Err(TransportError::Malformed),
-        }
+        serde_json::from_slice::<Envelope<'_>>(body).map_err(|_| TransportError::Malformed)?.into_reply(body, from)
     }
 
     pub(crate) fn error(json: &str, from: &Endpoint) -> Result<Self, TransportError> {

@@ -46,7 +46,7 @@ fn serving() -> Option<NodeStatus> {
 }
 
 impl Node {
-    fn answer(&self, NodeCall { id, method, params }: NodeCall) -> Option<NodeReply> {
+    fn answer(&self, NodeCall { id, method, params, .. }: NodeCall) -> Option<NodeReply> {
         let outcome = match method.as_str() {
             "echo" => Outcome::Result(params),
             "hold" => {

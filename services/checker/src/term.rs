@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt, stream::BoxStream};
 use sapwood_chain::{BlockId, BlockRef, PlanError, Violation};
 use sapwood_mesh::{Error, Leadership, Record, Result};
 use sapwood_sdk::v1::{Pool, PublishedRecord};
-use sapwood_upstream::{BlockQuery, Client, Member, Options};
+use sapwood_upstream::{BlockQuery, Client, Member, Cause};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
@@ -220,7 +220,7 @@ impl Term<'_> {
         self.quorum.seat(wanted.iter().map(|member| (member.endpoint.id(), member.pool)));
         for member in wanted {
             let (id, endpoint) = (member.endpoint.id().to_owned(), member.endpoint.clone());
-            let connect = || (member, Client::new(endpoint, Options::default()));
+            let connect = || (member, Client::new(endpoint, Cause::Confirm.into()));
             self.backends.entry(id).or_insert_with(connect);
         }
     }

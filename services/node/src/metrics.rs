@@ -14,6 +14,7 @@ pub struct Metrics {
     head: Family<Labels, Gauge>,
     calls: Family<Labels, Counter>,
     fetched: Family<Labels, Counter>,
+    reused: Family<Labels, Counter>,
 }
 
 /// One chain's series.
@@ -22,6 +23,7 @@ pub(crate) struct Meters {
     pub(crate) answered: Counter,
     pub(crate) forwarded: Counter,
     pub(crate) fetched: Counter,
+    pub(crate) reused: Counter,
 }
 
 impl Metrics {
@@ -33,6 +35,7 @@ impl Metrics {
         let help = "Queries of state, by outcome: answered, or forwarded because they were cold";
         registry.register("calls", help, metrics.calls.clone());
         registry.register("fetched", "Values read from an upstream", metrics.fetched.clone());
+        registry.register("reused", "Calls answered by an earlier result", metrics.reused.clone());
         metrics
     }
 
@@ -45,6 +48,7 @@ impl Metrics {
             head: self.head.get_or_create_owned(&labels),
             answered: calls("answered"),
             forwarded: calls("forwarded"),
+            reused: self.reused.get_or_create_owned(&labels),
             fetched: self.fetched.get_or_create_owned(&labels),
         }
     }

@@ -21,7 +21,7 @@ use crate::{
     Config, Kind, Metrics, follow,
     metrics::Meters,
     rpc::{self, Lanes, Upstreams},
-    state::{Disk, Tree},
+    state::{Disk, Results, Tree},
 };
 
 /// The role's name in status and in halt records.
@@ -39,6 +39,7 @@ pub(crate) struct Context {
     pub(crate) config: Config,
     pub(crate) mesh: Mesh,
     pub(crate) tree: Tree,
+    pub(crate) results: Results,
     pub(crate) lanes: Lanes,
     pub(crate) upstreams: Upstreams,
     pub(crate) meters: Meters,
@@ -68,7 +69,8 @@ impl Node {
         let status =
             NodeStatus { chain, pool, problem: "it is starting".into(), ..Default::default() };
         let context = Arc::new(Context {
-            tree: Tree::new(disk, config.window, config.cache_bytes),
+            tree: Tree::new(disk, config.window, config.cache_bytes / 8 * 7),
+            results: Results::new(config.cache_bytes / 8),
             lanes: Lanes::default(),
             upstreams: Upstreams::new(upstreams, config.warm_rate),
             meters: metrics.of(&mesh.chain),
@@ -137,7 +139,7 @@ fn register(mesh: &Mesh, config: &Config, url: &str) -> Result<Registration, Err
 
 impl LocalNode for Node {
     fn call<'a>(&'a self, method: &'a str, params: &'a [u8]) -> BoxFuture<'a, Reply> {
-        Box::pin(rpc::answer(&self.context, method, params))
+        Box::pin(rpc::answer(&self.context, method, params, None))
     }
 
     fn status(&self) -> watch::Receiver<Option<NodeStatus>> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sapwood_upstream::Options;
+use sapwood_upstream::{Cause, Options};
 
 use crate::Executing;
 
@@ -37,7 +37,7 @@ impl Default for Config {
             leafage_compatible: false,
             retain_blocks: 8192,
             stall_timeout: Duration::from_secs(10),
-            upstream: Options::default(),
+            upstream: Cause::Publish.into(),
             executing: None,
             from_genesis: false,
         }

@@ -14,7 +14,7 @@ use crate::{
 
 const STEPS: u64 = 650_000;
 
-fn balance_of(serial: u64) -> (String, String) {
+pub(crate) fn balance_of(serial: u64) -> (String, String) {
     let index = serial % HOLDERS;
     let data = format!("70a08231{:x}{serial:016x}", holder(index));
     (eth_call(TOKEN, data), format!("0x{:064x}", index + 1))
@@ -25,6 +25,18 @@ fn multicall(serial: u64) -> (String, String) {
     let data: String = indexes().map(|index| format!("{:x}", holder(index))).collect();
     let balances = indexes().map(|index| format!("{:064x}", index + 1)).collect();
     (eth_call(MULTICALL, format!("{data}{serial:016x}")), balances)
+}
+
+/// Runs the workload through `gateway` until `node` answers all of it from its own state.
+pub(crate) async fn warm(gateway: &Sapwood, node: &Sapwood, workload: &Workload) {
+    let mut load = Load::open(&gateway.url(), workload).await;
+    let calls = async |outcome| node.metric("sapwood_node_calls_total", outcome).await;
+    eventually("the node to be warm", async || {
+        let before = (calls("answered").await, calls("forwarded").await);
+        load.closed(Duration::from_secs(2)).await;
+        (calls("answered").await > before.0 && calls("forwarded").await == before.1).then_some(())
+    })
+    .await;
 }
 
 pub(crate) async fn run(options: &Options) {
@@ -48,13 +60,7 @@ pub(crate) async fn run(options: &Options) {
         Workload { name: "A 200-call multicall", connections: 16, make: Box::new(multicall) },
         Workload { name: "A 30M-gas loop", connections: 2, make: Box::new(repeat) },
     ] {
-        let mut load = Load::open(&sapwood.url(), &workload).await;
-        eventually("the node to be warm", async || {
-            let before = node_calls("answered").await;
-            let count = load.closed(Duration::from_secs(1)).await;
-            (node_calls("answered").await - before >= count).then_some(())
-        })
-        .await;
+        warm(&sapwood, &sapwood, &workload).await;
         let forwarded = node_calls("forwarded").await;
         race(options, &workload, &contenders).await;
         assert_eq!(node_calls("forwarded").await, forwarded, "geth did some of Sapwood's work");

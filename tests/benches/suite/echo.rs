@@ -1,17 +1,22 @@
 //! An ordinary node that is fast enough to keep a proxy busy: it answers `balanceOf` with its
-//! argument, and leaves everything else to a real one.
+//! argument, has a slow and a large function, and leaves everything else to a real one.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response, header};
 use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use sapwood_tests::{Port, Rpc};
+use sapwood_tests::Rpc;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::net::TcpListener;
+
+/// The function that takes 50 ms, and its result.
+pub(crate) const SLOW: &str = "51051051";
+/// The one that returns 20 MB.
+pub(crate) const LARGE: &str = "b16b16b1";
 
 #[derive(Deserialize)]
 struct Call<'a> {
@@ -22,9 +27,8 @@ struct Call<'a> {
 }
 
 /// Serves for as long as the benchmarks run.
-pub(crate) async fn start(real: Rpc) -> Port {
-    let port = Port::reserve();
-    let listener = TcpListener::bind(port.addr()).await.expect("a listener");
+pub(crate) async fn start(address: SocketAddr, real: Rpc) {
+    let listener = TcpListener::bind(address).await.expect("a listener");
     let real: &'static Rpc = Box::leak(Box::new(real));
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
@@ -33,11 +37,14 @@ pub(crate) async fn start(real: Rpc) -> Port {
             tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
         }
     });
-    port
 }
 
 fn echo(call: &Call<'_>) -> Option<String> {
-    let argument = call.params.get().split_once("0x70a08231")?.1.get(..64)?;
+    let argument = match call.params.get().split_once(r#""data":"0x"#)?.1.split_at_checked(8)? {
+        (SLOW, _) => SLOW,
+        (LARGE, _) => &LARGE.repeat(20_000_000 / LARGE.len()),
+        (_, rest) => rest.get(..64)?,
+    };
     Some(format!(r#"{{"jsonrpc":"2.0","id":{},"result":"0x{argument}"}}"#, call.id))
 }
 
@@ -46,6 +53,9 @@ async fn answer(
     real: &Rpc,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     let body = request.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    if memchr::memmem::find(&body, format!("0x{SLOW}").as_bytes()).is_some() {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
     let own = match body.first() {
         Some(b'[') => serde_json::from_slice::<Vec<Call<'_>>>(&body).ok().and_then(|calls| {
             Some(format!("[{}]", calls.iter().map(echo).collect::<Option<Vec<_>>>()?.join(",")))

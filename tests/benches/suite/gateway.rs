@@ -1,6 +1,8 @@
 //! The gateway beside other proxies, in front of one ordinary node.
 
-use sapwood_tests::{Anvil, Sapwood};
+use std::time::Instant;
+
+use sapwood_tests::{Anvil, Port, Sapwood};
 
 use crate::{
     Options,
@@ -8,7 +10,7 @@ use crate::{
     echo,
     load::Workload,
     peers,
-    race::{Contender, race, under_test},
+    race::{Contender, Samples, race, under_test},
 };
 
 fn balance_of(holder: u64) -> (String, String) {
@@ -23,9 +25,16 @@ fn batch(serial: u64) -> (String, String) {
 pub(crate) async fn run(options: &Options) {
     let anvil = Anvil::start().await;
     anvil.mine(1).await;
-    let backend = echo::start(anvil.rpc()).await;
-    let sapwood = under_test(Sapwood::up().flag("--upstream", backend.url()).start()).await;
-    let (nginx, _nginx) = peers::nginx(&backend).await;
+    let backend = Port::reserve();
+    echo::start(backend.addr(), anvil.rpc()).await;
+    let (mut starts, mut sapwood) = (Samples::default(), None);
+    for _ in 0..options.rounds {
+        let (launch, started) = (Sapwood::up().flag("--upstream", backend.url()), Instant::now());
+        sapwood.insert(under_test(launch.start()).await).rpc().block_number().await;
+        starts.0.push(started.elapsed().as_secs_f64() * 1e3);
+    }
+    println!("\nFrom the start of `sapwood up` to its first answer: {} ms", starts.spread());
+    let (sapwood, (nginx, _nginx)) = (sapwood.expect("a round"), peers::nginx(backend.addr()).await);
     let mut contenders = vec![Contender::new("Sapwood", sapwood.url(), &sapwood), nginx];
     let mut _nodex_proxy = None;
     if let Some(program) = &options.nodex_proxy {
@@ -33,12 +42,17 @@ pub(crate) async fn run(options: &Options) {
         contenders.push(contender);
         _nodex_proxy = Some((process, etcd));
     }
-    let hit = |serial| balance_of(serial % 1000);
+    let special = |function, serial: u64| (eth_call(TOKEN, format_args!("{function}{serial:064x}")), String::from(function));
+    let mixed = move |serial| if serial % 100 == 0 { special(echo::SLOW, serial) } else { balance_of(serial) };
     for workload in [
-        Workload { name: "Cache hit", connections: 64, make: Box::new(hit) },
+        Workload { name: "A 20 MB reply", connections: 1, make: Box::new(move |serial| special(echo::LARGE, serial)) },
         Workload { name: "Cache miss", connections: 64, make: Box::new(balance_of) },
+        Workload { name: "Misses beside 1% of 50 ms calls", connections: 64, make: Box::new(mixed) },
         Workload { name: "A batch of 1,000 misses", connections: 4, make: Box::new(batch) },
     ] {
         race(options, &workload, &contenders).await;
     }
+    let (floor, _floor) = peers::floor().await;
+    contenders.push(floor);
+    race(options, &Workload { name: "Cache hit", connections: 64, make: Box::new(|serial| balance_of(serial % 1000)) }, &contenders).await;
 }

@@ -58,7 +58,8 @@ impl Connection {
         self.socket.read_exact(&mut self.buffer[start..]).await.expect("a body");
     }
 
-    async fn call(&mut self, workload: &Workload) {
+    /// Says whether its time counts: that of a call that is slow on purpose does not.
+    async fn call(&mut self, workload: &Workload) -> bool {
         let (body, expected) = (workload.make)(SERIAL.fetch_add(1, Relaxed));
         self.buffer.clear();
         write!(self.buffer, "{}{}\r\n\r\n{body}", self.head, body.len()).expect("memory");
@@ -86,6 +87,7 @@ impl Connection {
         }
         let right = memmem::find(&self.buffer, expected.as_bytes()).is_some();
         assert!(right, "{body:.300} gave {:.300}", String::from_utf8_lossy(&self.buffer));
+        expected != crate::echo::SLOW
     }
 }
 
@@ -135,13 +137,13 @@ impl<'a> Load<'a> {
             while let Ok(permit) = ready.acquire().await {
                 permit.forget();
                 let since: Instant = due.borrow()[taken.replace(taken.get() + 1)];
-                connection.call(workload).await;
-                times.borrow_mut().push(since.elapsed());
+                let counts = connection.call(workload).await;
+                times.borrow_mut().push(counts.then(|| since.elapsed()));
             }
         };
         let running: FuturesUnordered<_> = self.connections.iter_mut().map(|c| run(c)).collect();
         tokio::join!(clock, running.count());
-        let mut times = times.take();
+        let mut times: Vec<_> = times.take().into_iter().flatten().collect();
         times.sort();
         times
     }

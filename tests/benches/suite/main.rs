@@ -2,12 +2,15 @@
 
 mod calls;
 mod chain;
+mod cluster;
 mod echo;
 mod execution;
 mod gateway;
 mod load;
 mod peers;
+mod polling;
 mod race;
+mod subscribers;
 
 use std::path::PathBuf;
 
@@ -29,6 +32,9 @@ struct Options {
     /// A nodex-proxy binary, to run beside the gateway
     #[arg(long, value_name = "PATH")]
     nodex_proxy: Option<PathBuf>,
+    /// Serves as the bare server that the gateway is compared with.
+    #[arg(long, hide = true)]
+    echo: Option<std::net::SocketAddr>,
     /// Cargo passes it.
     #[arg(long, hide = true)]
     bench: bool,
@@ -38,12 +44,19 @@ struct Options {
 enum Part {
     Gateway,
     Calls,
+    Polling,
+    Cluster,
+    Subscribers,
     Execution,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let options = Options::parse();
+    if let Some(address) = options.echo {
+        echo::start(address, sapwood_tests::Rpc::new(format!("http://{address}"))).await;
+        return std::future::pending().await;
+    }
     race::pin_load();
     let wanted = |part| options.parts.is_empty() || options.parts.contains(&part);
     if wanted(Part::Gateway) {
@@ -51,6 +64,15 @@ async fn main() {
     }
     if wanted(Part::Calls) {
         calls::run(&options).await;
+    }
+    if wanted(Part::Polling) {
+        polling::run(&options).await;
+    }
+    if wanted(Part::Cluster) {
+        cluster::run(&options).await;
+    }
+    if wanted(Part::Subscribers) {
+        subscribers::run(&options).await;
     }
     if wanted(Part::Execution) {
         execution::run(&options).await;

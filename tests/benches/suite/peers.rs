@@ -8,13 +8,13 @@ use serde_json::json;
 use crate::race::{Contender, under_test};
 
 /// One worker, kept-alive connections on both sides, and no access log.
-pub(crate) async fn nginx(backend: &Port) -> (Contender, Process) {
+pub(crate) async fn nginx(backend: std::net::SocketAddr) -> (Contender, Process) {
     let port = Port::reserve();
     let mut process = Process::new("nginx", tool("nginx"), Ready::Listening(port.addr()));
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
     let folders = folders.map(|name| format!("{name}_temp_path {name};")).concat();
     let config = format!(
-        "daemon off; master_process off; pid pid; events {{ worker_connections 4096; }}
+        "user root root; daemon off; master_process off; pid pid; events {{ worker_connections 4096; }}
         http {{
             access_log off; keepalive_requests 100000000; client_body_buffer_size 1m; {folders}
             upstream node {{ server {backend}; keepalive 256; keepalive_requests 100000000; }}
@@ -31,6 +31,15 @@ pub(crate) async fn nginx(backend: &Port) -> (Contender, Process) {
     process.command().args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir);
     under_test(process.restart()).await;
     (Contender::new("nginx", port.url(), &process), process)
+}
+
+/// Hyper with nothing behind it, which no proxy can beat.
+pub(crate) async fn floor() -> (Contender, Process) {
+    let (port, own) = (Port::reserve(), std::env::current_exe().expect("this program"));
+    let mut process = Process::new("floor", own, Ready::Listening(port.addr()));
+    process.command().args(["--echo", &port.to_string()]);
+    under_test(process.restart()).await;
+    (Contender::new("Bare hyper", port.url(), &process), process)
 }
 
 /// With one State node in its etcd, and only errors logged.

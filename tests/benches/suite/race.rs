@@ -49,12 +49,14 @@ pub(crate) fn cpu(pid: u32) -> f64 {
     ticks as f64 / rustix::param::clock_ticks_per_second() as f64
 }
 
-fn resident_mb(pid: u32) -> f64 {
+/// `field` is `VmRSS:` for now, and `VmHWM:` for the most so far.
+pub(crate) fn resident_mb(pid: u32, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("a running process");
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).expect("VmRSS");
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("its size");
     line.trim_end_matches("kB").trim().parse::<f64>().expect("a size") / 1024.0
 }
 
+#[derive(Clone)]
 pub(crate) struct Contender {
     name: &'static str,
     url: String,
@@ -78,8 +80,12 @@ impl Samples {
         sorted
     }
 
+    pub(crate) fn percentile(&self, percent: usize) -> f64 {
+        self.sorted()[self.0.len() * percent / 100]
+    }
+
     pub(crate) fn median(&self) -> f64 {
-        self.sorted()[self.0.len() / 2]
+        self.percentile(50)
     }
 
     /// The median, then the least and the most.
@@ -101,6 +107,9 @@ struct Figures {
 pub(crate) async fn race(options: &Options, workload: &Workload, contenders: &[Contender]) {
     let time = Duration::from_secs_f64(options.seconds);
     let mut figures = vec![Figures::default(); contenders.len()];
+    for Contender { pid, .. } in contenders {
+        fs::write(format!("/proc/{pid}/clear_refs"), "5").expect("to reset its peak memory");
+    }
     for _ in 0..options.rounds {
         for (Contender { url, pid, .. }, figures) in contenders.iter().zip(&mut figures) {
             let mut load = Load::open(url, workload).await;
@@ -121,7 +130,7 @@ pub(crate) async fn race(options: &Options, workload: &Workload, contenders: &[C
         }
     }
     println!("\n{}; latency at {rate:.0} requests a second\n", workload.name);
-    println!("| | CPU µs a request | Requests/s | p50 ms | p99 ms | Resident MB | CPU ratio |");
+    println!("| | CPU µs a request | Requests/s | p50 ms | p99 ms | Peak MB | CPU ratio |");
     println!("|---|---|---|---|---|---|---|");
     for (Contender { name, pid, .. }, own) in contenders.iter().zip(&figures) {
         println!(
@@ -130,7 +139,7 @@ pub(crate) async fn race(options: &Options, workload: &Workload, contenders: &[C
             own.per_second.median(),
             own.p50_ms.median(),
             own.p99_ms.median(),
-            resident_mb(*pid),
+            resident_mb(*pid, "VmHWM:"),
             own.cpu_us.median() / figures[0].cpu_us.median(),
         );
     }

@@ -10,17 +10,17 @@ use sapwood_chain::BlockRef;
 use serde_json::{Value, json};
 
 use crate::{
-    Port, Process, Ready, Rpc, client::hash, process::deref_to_process, quantity, tool, wait::now,
+    Port, Process, Ready, Rpc, client::hash, listener::Listener, process::deref_to_process, quantity, tool, wait::now,
 };
 
 /// A running anvil. It keeps its chain in memory, so a restart begins a new one; to take it away
 /// for a while, pause it or put a [`Link`](crate::Link) in front.
 ///
 /// Its `finalized` block is 64 below its head, or twice `--slots-in-an-epoch`.
-#[derive(Debug)]
 pub struct Anvil {
     process: Process,
     port: Port,
+    turnstile: Option<Listener>,
     mined: AtomicU64,
 }
 deref_to_process!(Anvil);
@@ -54,22 +54,27 @@ impl Anvil {
             .args(["--no-mining", "--quiet", "--cache-path", "cache"])
             .args(flags);
         process.restart().await;
-        Self { process, port, mined: AtomicU64::new(0) }
+        Self { process, port, turnstile: None, mined: AtomicU64::new(0) }
+    }
+
+    /// Takes one request at a time from now on, for tests that read state while it mines.
+    pub async fn one_at_a_time(self) -> Self {
+        Self { turnstile: Some(super::turnstile::before(self.addr()).await), ..self }
     }
 
     /// Its address, for HTTP and WebSocket.
     pub fn addr(&self) -> SocketAddr {
-        self.port.addr()
+        self.turnstile.as_ref().map_or(&self.port, |turnstile| &turnstile.port).addr()
     }
 
     /// Its `http://` URL.
     pub fn url(&self) -> String {
-        self.port.url()
+        format!("http://{}", self.addr())
     }
 
     /// Its `ws://` URL.
     pub fn ws_url(&self) -> String {
-        format!("ws://{}", self.port)
+        format!("ws://{}", self.addr())
     }
 
     /// A client of it.
@@ -109,12 +114,11 @@ impl Anvil {
         self.head().await
     }
 
-    /// Drops the top `depth` blocks and their transactions.
-    pub async fn rewind(&self, depth: u64) -> Branch {
+    /// Its blocks above this height.
+    pub async fn branch_above(&self, height: u64) -> Branch {
         let rpc = self.rpc();
-        let head = rpc.block_number().await;
         let mut blocks = Vec::new();
-        for number in head + 1 - depth..=head {
+        for number in height + 1..=rpc.block_number().await {
             let block = rpc.call("eth_getBlockByNumber", json!([U64::from(number), false])).await;
             let mut transactions = Vec::new();
             for hash in block["transactions"].as_array().expect("transactions") {
@@ -122,10 +126,16 @@ impl Anvil {
             }
             blocks.push((block, transactions));
         }
+        Branch { ancestor: rpc.block_at(height).await, blocks }
+    }
+
+    /// Drops the top `depth` blocks and their transactions.
+    pub async fn rewind(&self, depth: u64) -> Branch {
+        let dropped = self.branch_above(self.head().await.number - depth).await;
         if depth > 0 {
-            rpc.call("anvil_rollback", json!([depth])).await;
+            self.rpc().call("anvil_rollback", json!([depth])).await;
         }
-        Branch { ancestor: self.head().await, blocks }
+        dropped
     }
 
     /// Replaces the top `depth` blocks with `length` new ones, and returns those dropped.

@@ -6,6 +6,7 @@ mod etcd;
 mod geth;
 mod kafka;
 mod s3;
+mod turnstile;
 
 pub use anvil::{Anvil, Branch};
 pub use emitter::Emitter;

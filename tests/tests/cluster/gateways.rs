@@ -60,3 +60,26 @@ async fn chains_are_found_through_a_lost_connection_and_a_compaction() {
     }
     assert_eq!(gateway.chains().await.len(), 2);
 }
+
+#[tokio::test]
+async fn roles_talk_over_tls_and_a_gateway_without_the_token_cannot_attach() {
+    let (servers, anvil, certs) = (crate::rig::Servers::start().await, Anvil::start().await, sapwood_tests::Certs::generate());
+    let secure = |role| {
+        let launch = servers.role(role).flag("--upstream", anvil.url()).flag("--cluster-token", "shared");
+        launch.flag("--tls-cert", &certs.cert).flag("--tls-key", &certs.key).envs([("SSL_CERT_FILE", &certs.ca)])
+    };
+    let _publisher = secure("publisher").flag("--execute", "on").start().await;
+    let _checker = secure("checker").start().await;
+    let _node = secure("node").start().await;
+    let gateway = |token| Sapwood::role("gateway").flag("--etcd", servers.etcd.url()).flag("--cluster-token", token).envs([("SSL_CERT_FILE", &certs.ca)]);
+    let (member, stranger) = tokio::join!(gateway("shared").start(), gateway("another").start());
+    let head = anvil.mine(2).await;
+    sapwood_tests::eventually("a confirmed block, and an answer from the node", async || {
+        let request = sapwood_tests::Rpc::request(1, "eth_getBalance", json!([alloy_primitives::Address::from(rand::random::<[u8; 20]>())]));
+        let by_node = member.rpc().post(request.to_string()).await.headers.get("x-sapwood-served")? == "state";
+        (by_node && member.status().await.confirmed? == head.id().into()).then_some(())
+    })
+    .await;
+    stranger.rpc().reaches(head).await;
+    assert_eq!(stranger.status().await.confirmed, None);
+}

@@ -1,13 +1,21 @@
 //! The gateway's JSON-RPC over HTTP, through the real binary. Anvil and etcd are real; scripted
 //! nodes stand in where a test must see which backend was asked, or needs one to misbehave.
 
+mod access;
 mod backends;
+mod bundles;
 mod cache;
 mod envelope;
 mod failover;
+mod filters;
 mod limits;
+mod metered;
+mod operating;
 mod pools;
+mod proxy;
 mod routing;
+mod sockets;
+mod transport;
 mod writes;
 
 use alloy_primitives::Address;
@@ -16,7 +24,7 @@ use sapwood_tests::{Rpc, Sapwood, ScriptedNode, eventually_eq};
 use serde_json::{Value, json};
 
 /// Keeps a slow test machine from causing calls that a test would count.
-const NO_HEDGE: [&str; 2] = ["--hedge-after-ms", "600000"];
+const NO_HEDGE: [&str; 2] = ["--hedge-after-ms=600000", "--max-bundle=1"];
 
 /// `sapwood up` in front of nodes, each under its flag, once it knows what each of them holds.
 async fn up(nodes: &[(&str, &ScriptedNode)], flags: &[&str]) -> Sapwood {

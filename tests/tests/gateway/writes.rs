@@ -65,7 +65,7 @@ async fn transactions_go_only_to_the_relay_even_when_it_is_down() {
 }
 
 #[tokio::test]
-async fn administration_keys_and_filters_are_refused_unless_allowed() {
+async fn administration_and_keys_are_refused_unless_allowed() {
     let flags = ["--allow-method", "anvil_nodeInfo", "--deny-method", "txpool_*"];
     let (node, sapwood) = single(&flags).await;
     let rpc = sapwood.rpc();
@@ -83,8 +83,8 @@ async fn administration_keys_and_filters_are_refused_unless_allowed() {
         "eth_signTypedData_v4",
         "eth_sendTransaction",
         "txpool_content",
-        "eth_newFilter",
-        "eth_getFilterChanges",
+        "eth_newPendingTransactionFilter",
+        "eth_subscribe",
     ] {
         assert_error(&rpc.error(method, json!([])).await, -32601, method);
         assert!(node.calls_to(method).is_empty(), "{method}");

@@ -151,6 +151,7 @@ async fn run(fork: &str, keep: &str, seed: u64) {
         world.compare(&sapwood, head).await;
         counts.push(passed_on().await);
     }
+    assert!(sapwood.metric("sapwood_node_reused_total", "").await > 0);
     assert_eq!(counts.last(), counts.get(2 * WINDOW as usize));
 }
 

@@ -18,7 +18,7 @@ const STORE: [u8; 36] =
 const REVERT: &str = "0x63deadbeef5f526004601cfd";
 
 async fn anvil(fork: &str) -> Anvil {
-    Anvil::start_with(&["--hardfork", fork, "--disable-default-create2-deployer"]).await
+    Anvil::start_with(&["--hardfork", fork, "--disable-default-create2-deployer"]).await.one_at_a_time().await
 }
 
 /// Writes the genesis file of an anvil that has mined nothing yet.

@@ -15,7 +15,7 @@ use revm::{
     },
     interpreter::{
         FrameInput, InitialAndFloorGas, InstructionResult, InstructionTable, Interpreter,
-        InterpreterAction, instruction_table,
+        InterpreterAction,
         instructions::GasTable,
         interpreter::EthInterpreter,
         interpreter_action::FrameInit,
@@ -190,7 +190,7 @@ impl<'r, 's> InstructionProvider for Tables<'r, 's> {
     type InterpreterTypes = EthInterpreter;
 
     fn instruction_table(&self) -> &InstructionTable<EthInterpreter, Self::Context> {
-        &const { instruction_table() }
+        &const { super::block_reads::instructions() }
     }
 
     fn gas_table(&self) -> &GasTable {

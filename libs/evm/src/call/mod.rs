@@ -3,6 +3,7 @@
 
 mod access_list;
 pub(crate) mod block_file;
+mod block_reads;
 mod call_trace;
 mod engine;
 mod error;
@@ -36,6 +37,7 @@ use revm::{
 
 pub use self::{
     access_list::AccessListResult,
+    block_reads::noting_block_reads,
     error::{CallError, Invalid},
     meter::{Limits, Meter},
     multicall::{Dialect, Multicall},
@@ -72,6 +74,11 @@ impl BlockContext {
     /// The block's header.
     pub fn header(&self) -> &Header {
         &self.header
+    }
+
+    /// Whether a call runs under the same rules in both.
+    pub fn runs_like(&self, other: &Self) -> bool {
+        self.cfg.spec == other.cfg.spec
     }
 
     /// The rules that it was made with.

@@ -103,6 +103,9 @@ impl Session<'_> {
         {
             blobs.blob_gasprice = 0;
         }
+        if tx.gas_price != 0 || names_blobs || self.lenient {
+            super::block_reads::note();
+        }
         let fault = self.check_transaction(request, &tx, &block).err();
         Ok(Message { tx, block, fault, capped: false })
     }

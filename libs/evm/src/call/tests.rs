@@ -322,3 +322,13 @@ fn a_call_that_opens_no_frame_has_its_result() {
     assert!(call(MAIN).unwrap().is_empty());
     assert_eq!(call(Address::with_last_byte(4)).unwrap()[..], [7]);
 }
+
+#[test]
+fn a_call_that_reads_its_block_or_pays_its_fee_is_noticed() {
+    let reads = |request| super::noting_block_reads(|| World::new("", "").run(|session| session.call(&parse(request)))).1;
+    for opcode in 0x30..0x50 {
+        let expected = (0x40..=0x4b).contains(&opcode) && ![0x46, 0x47, 0x49].contains(&opcode);
+        assert_eq!(reads(json!({ "data": format!("0x5f5f5f5f{opcode:x}") })), expected, "{opcode:#x}");
+    }
+    assert!(reads(json!({ "to": MAIN, "gasPrice": "0x1" })));
+}

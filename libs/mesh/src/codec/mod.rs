@@ -3,6 +3,7 @@
 
 mod blocks;
 mod entries;
+mod gateway;
 mod notifications;
 
 use std::io::{Read, Write};
@@ -10,6 +11,7 @@ use std::io::{Read, Write};
 use alloy_primitives::B256;
 use bytes::Bytes;
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+pub(crate) use gateway::usage;
 use sapwood_chain::parse_hash;
 
 use crate::{Error, Result};
@@ -41,7 +43,7 @@ pub fn decode<T: Encoding>(bytes: &[u8]) -> Result<T> {
 }
 
 /// Refuses what [`gunzip`] would refuse under the same `limit`.
-pub(crate) fn gzip(plain: &[u8], limit: usize) -> Attempt<Vec<u8>> {
+pub fn gzip(plain: &[u8], limit: usize) -> Attempt<Vec<u8>> {
     within(plain, limit)?;
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(plain)?;
@@ -49,7 +51,7 @@ pub(crate) fn gzip(plain: &[u8], limit: usize) -> Attempt<Vec<u8>> {
 }
 
 /// Stops as soon as the output passes `limit`.
-pub(crate) fn gunzip(packed: &[u8], limit: usize) -> Attempt<Vec<u8>> {
+pub fn gunzip(packed: &[u8], limit: usize) -> Attempt<Vec<u8>> {
     let mut plain = Vec::new();
     GzDecoder::new(packed).take(limit as u64 + 1).read_to_end(&mut plain)?;
     within(&plain, limit)?;

@@ -5,6 +5,7 @@ mod cluster;
 mod context;
 mod reader;
 mod topic;
+pub(crate) mod usage;
 mod writer;
 
 use std::sync::{

@@ -19,8 +19,8 @@ use crate::TransportError;
 
 /// The most that a node takes in one message.
 const MESSAGE_BYTES: usize = 16 << 20;
-/// More than the tags, lengths and id that surround a call.
-const FRAMING_BYTES: usize = 32;
+/// More than the tags, lengths and id that surround a call, with its trace.
+const FRAMING_BYTES: usize = 96;
 
 type Answer = Result<Option<Outcome>, TransportError>;
 
@@ -61,6 +61,7 @@ impl Exchange {
             return None;
         }
         let (method, params) = (method.to_owned(), Bytes::copy_from_slice(params));
+        let traceparent = crate::trace::current().unwrap_or_default();
         let (answer, answered) = oneshot::channel();
         let (id, writer) = {
             let mut calls = self.0.lock();
@@ -70,7 +71,7 @@ impl Exchange {
             let id = calls.next_id;
             calls.next_id += 1;
             calls.waiting.insert(id, answer);
-            calls.unsent.push_back(NodeCall { id, method, params });
+            calls.unsent.push_back(NodeCall { id, method, params, traceparent });
             (id, calls.writer.take())
         };
         if let Some(writer) = writer {

@@ -3,14 +3,14 @@
 
 use std::{
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use alloy_primitives::B256;
 use parking_lot::Mutex;
 use sapwood_chain::StateKey;
 use sapwood_sdk::v1::Pool;
-use sapwood_upstream::{Client, ErrorKind, Members, Options, Reply, Resend, RpcError, StateValues};
+use sapwood_upstream::{Allowance, Cause, Client, ErrorKind, Members, Options, Reply, Resend, RpcError, StateValues};
 use tokio::sync::Semaphore;
 
 use super::{
@@ -30,10 +30,9 @@ pub(crate) struct Upstreams {
     members: Members,
     clients: Mutex<Vec<Client>>,
     warming: Arc<Semaphore>,
-    /// The time that one value takes of the budget.
-    cost: Duration,
-    /// Until when the budget is spent.
-    spent_until: Mutex<Instant>,
+    /// Values a second.
+    rate: u32,
+    allowance: Allowance,
 }
 
 impl Upstreams {
@@ -42,17 +41,19 @@ impl Upstreams {
             members,
             clients: Mutex::default(),
             warming: Arc::new(Semaphore::new(WARMING)),
-            cost: Duration::from_secs(1) / rate.max(1),
-            spent_until: Mutex::new(Instant::now()),
+            rate,
+            allowance: Allowance::default(),
         }
     }
 
-    /// Those that are not metered, the one that answered last first. The list only grows.
+    /// Those that are not metered, the one that answered last first.
     fn clients(&self) -> Vec<Client> {
         let mut clients = self.clients.lock();
-        for member in self.members.borrow().iter().filter(|member| member.pool != Pool::Fallback) {
+        let members = self.members.borrow();
+        clients.retain(|client| members.iter().any(|member| member.endpoint == *client.endpoint()));
+        for member in members.iter().filter(|member| member.pool != Pool::Fallback) {
             if clients.iter().all(|client| *client.endpoint() != member.endpoint) {
-                clients.push(Client::new(member.endpoint.clone(), Options::default()));
+                clients.push(Client::new(member.endpoint.clone(), Options { bundle: 64, ..Cause::Warm.into() }));
             }
         }
         clients.clone()
@@ -74,13 +75,6 @@ impl Upstreams {
     async fn fetch(&self, keys: &[StateKey], block: B256) -> Option<StateValues> {
         self.first_answer(|client| async move { client.state(keys.to_vec(), block).await.ok() })
             .await
-    }
-
-    /// Takes these values from the budget, and says how long to wait. A second's worth is free.
-    fn spend(&self, values: usize) -> Duration {
-        let (mut until, now) = (self.spent_until.lock(), Instant::now());
-        *until = now.max(*until) + self.cost * values as u32;
-        (*until - now).saturating_sub(Duration::from_secs(1))
     }
 }
 
@@ -147,7 +141,7 @@ async fn warm(
         if fetched > MAX_VALUES {
             break;
         }
-        let wait = context.upstreams.spend(keys.len());
+        let wait = context.upstreams.allowance.overdraw(keys.len() as u64, context.upstreams.rate);
         if in_background && !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }

@@ -6,7 +6,7 @@ mod lanes;
 mod request;
 mod server;
 
-use std::{sync::Arc, time::Instant};
+use std::{sync::Arc, time::{Duration, Instant}};
 
 use alloy_eips::{BlockId as BlockParam, BlockNumberOrTag as Tag};
 pub(crate) use cold::Upstreams;
@@ -14,8 +14,8 @@ pub(crate) use lanes::Lanes;
 use lanes::Pace;
 use request::{Request, Selector};
 use sapwood_chain::StateKey;
-use sapwood_evm::call::{CallError, Meter};
-use sapwood_upstream::{NODE_VERSION_PREFIX, Reply, RpcError};
+use sapwood_evm::call::{CallError, Meter, noting_block_reads};
+use sapwood_upstream::{NODE_VERSION_PREFIX, Reply, RpcError, trace::{self, SpanKind}};
 use serde_json::json;
 pub(crate) use server::methods;
 
@@ -25,10 +25,24 @@ use crate::{
     state::{At, ReadError, Reader, View, Wanted},
 };
 
+/// A quicker call costs less to run again than to keep.
+const WORTH_KEEPING: Duration = Duration::from_micros(30);
+
 /// A call's `result`, or its `error`.
 type Outcome = Result<Vec<u8>, RpcError>;
 
-pub(crate) async fn answer(context: &Arc<Context>, method: &str, params: &[u8]) -> Reply {
+/// `parent` is the caller's span, when that is in another process.
+pub(crate) fn answer(
+    context: &Arc<Context>,
+    method: &str,
+    params: &[u8],
+    parent: Option<&str>,
+) -> impl Future<Output = Reply> {
+    trace::span("node", SpanKind::Server, parent, reply(context, method, params))
+}
+
+async fn reply(context: &Arc<Context>, method: &str, params: &[u8]) -> Reply {
+    trace::note("rpc.method", || method.to_owned());
     let text = |text: String| Ok(json!(text).to_string().into());
     let outcome = match method {
         "web3_clientVersion" => text(format!("{NODE_VERSION_PREFIX}{}", env!("CARGO_PKG_VERSION"))),
@@ -49,6 +63,10 @@ async fn query(context: &Arc<Context>, method: &str, params: &[u8]) -> Outcome {
     // A query that is run again stays at the same block.
     let (hash, ran) = {
         let at = context.find(&view, request.selector)?;
+        if let Some(json) = request.plain_call.as_ref().and_then(|call| context.results.get(call, &at)) {
+            context.meters.reused.inc();
+            return context.finish(&request, Ok(json));
+        }
         let light = !context.lanes.is_heavy(&request);
         let ran =
             light.then(|| run(context, &request, &at, false, started, &mut lanes::inline(started)));
@@ -93,7 +111,14 @@ fn run(
 ) -> Ran {
     let mut reader = Reader::new(at, guesses);
     let meter = Meter::new(context.config.limits, started, pace);
-    let outcome = request.query.run(&at.block.context, &mut reader, meter);
+    let began = Instant::now();
+    let (outcome, read_block) = noting_block_reads(|| request.query.run(&at.block.context, &mut reader, meter));
+    if let (Some(call), Ok(json), false) = (&request.plain_call, &outcome, read_block)
+        && reader.lacking.is_empty()
+        && began.elapsed() > WORTH_KEEPING
+    {
+        context.results.keep(call, at, std::mem::take(&mut reader.reads), json.clone());
+    }
     match reader.lacking.is_empty() {
         true => Ran::Done(outcome),
         false => Ran::Cold(reader.lacking.into_iter().collect()),

@@ -43,6 +43,8 @@ pub(super) struct Request {
     pub(super) is_leafages: bool,
     /// Which parameter names the block.
     pub(super) position: usize,
+    /// The transaction of an `eth_call` with no overrides, as it was written.
+    pub(super) plain_call: Option<Box<[u8]>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -190,7 +192,9 @@ impl Request {
             false => params.optional(position)?.map(|block| Selector { block, or_later: false }),
         };
         let is_leafages = takes_context || method.starts_with("pre_") || method == "eth_multiCall";
-        Ok(Self { query, selector: selector.unwrap_or_default(), is_leafages, position })
+        let is_plain = matches!(query, Query::Execute(Work::One(_, Single::Call), None));
+        let plain_call = params.0.first().filter(|_| is_plain).map(|json| json.get().as_bytes().into());
+        Ok(Self { query, selector: selector.unwrap_or_default(), is_leafages, position, plain_call })
     }
 }
 

@@ -55,7 +55,7 @@ pub(crate) fn methods(context: Arc<Context>) -> RpcModule<Arc<Context>> {
             let broken = |error: serde_json::Error| {
                 ErrorObjectOwned::owned(-32603, error.to_string(), None::<()>)
             };
-            match answer(&context, name, params.as_str().unwrap_or_default().as_bytes()).await {
+            match answer(&context, name, params.as_str().unwrap_or_default().as_bytes(), None).await {
                 Reply::Result(json) => {
                     serde_json::from_slice::<Box<RawValue>>(&json).map_err(broken)
                 }
@@ -108,10 +108,10 @@ impl NodeService for Node {
 /// Those that can be answered at once share a message. Each of the others gets its own.
 async fn answer_all(context: Arc<Context>, calls: Vec<NodeCall>, replies: Replies) {
     let mut ready = Vec::with_capacity(calls.len());
-    for NodeCall { id, method, params } in calls {
+    for NodeCall { id, method, params, traceparent } in calls {
         let context = context.clone();
         let mut call = Box::pin(async move {
-            let outcome = match answer(&context, &method, &params).await {
+            let outcome = match answer(&context, &method, &params, Some(&traceparent)).await {
                 Reply::Result(json) => Outcome::Result(json),
                 Reply::Error(error) => Outcome::Error(error.json),
             };

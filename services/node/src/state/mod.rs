@@ -6,12 +6,14 @@ mod layer;
 #[cfg(test)]
 mod properties;
 mod reader;
+mod results;
 mod tree;
 mod view;
 
 pub(crate) use disk::{Disk, Watermark};
 pub(crate) use layer::{Block, Changes, Layer};
 pub(crate) use reader::{ReadError, Reader};
+pub(crate) use results::Results;
 pub(crate) use tree::Tree;
 pub(crate) use view::{At, View, Wanted};
 

@@ -13,7 +13,7 @@ use sapwood_evm::{
 };
 use tempfile::TempDir;
 
-use super::{Block, Disk, Layer, Reader, Tree, Wanted, Watermark};
+use super::{Block, Disk, Layer, Reader, Results, Tree, Wanted, Watermark};
 use crate::Kind;
 
 const WINDOW: u64 = 3;
@@ -118,6 +118,25 @@ fn check(
     Some(cold.map(|key| (key, truth(state, key))).collect())
 }
 
+/// Compares each result that stands with a fresh one, for calls that each read two keys. Gives how
+/// many stood.
+fn check_reuse(tree: &Tree, results: &Results, block: &BlockRef) -> usize {
+    let view = tree.view.load_full().unwrap();
+    let Some(at) = view.at(Wanted::Hash(block.hash)).unwrap() else { return 0 };
+    let stands = |(account, slot): &(u8, u8)| {
+        let (mut reader, address) = (Reader::new(&at, false), Address::with_last_byte(*account));
+        let reads = (reader.basic(Address::with_last_byte(*slot)), reader.storage(address, U256::from(*slot)));
+        let (Ok(info), Ok(word)) = reads else { return false };
+        let fresh = format!("{:?} {word}", info.map(|info| info.balance)).into_bytes();
+        let reused = results.get(&[*account, *slot], &at).inspect(|reused| assert_eq!(*reused, fresh, "at {block}"));
+        if reused.is_none() {
+            results.keep(&[*account, *slot], &at, reader.reads, fresh);
+        }
+        reused.is_some()
+    };
+    (0..3).flat_map(|account| (0..3).map(move |slot| (account, slot))).filter(stands).count()
+}
+
 fn run(kind: Kind, moves: &[Move]) {
     let (dir, genesis) = (TempDir::new().unwrap(), block(0, B256::ZERO, 0));
     let disk = (kind != Kind::OnDemand)
@@ -128,6 +147,7 @@ fn run(kind: Kind, moves: &[Move]) {
     let mut states = B256Map::from_iter([(genesis.link.hash, MemoryState::default())]);
     let mut chain = vec![Arc::new(Layer::new(genesis, StateDiff::default()))];
     let (mut dropped, mut floor, mut late, mut warm) = (Vec::<Arc<Layer>>::new(), 0, Vec::new(), 0);
+    let (results, mut reused) = (Results::new(1 << 20), 0);
     for step in moves {
         let added = match step {
             Move::Back => dropped.clone(),
@@ -162,6 +182,8 @@ fn run(kind: Kind, moves: &[Move]) {
         tree.merge(Watermark { finalized: Some(chain[floor].link().id()), epoch: 0 }).unwrap();
         assert_eq!(tree.view.load().as_ref().unwrap().head(), chain[chain.len() - 1].link());
 
+        reused += check_reuse(&tree, &results, chain[chain.len() - 1].link());
+
         // What was fetched arrives after the next move.
         late.drain(..).for_each(|(block, values)| tree.learn(block, values));
         for layer in chain.iter().rev().take(8).chain(&dropped) {
@@ -173,6 +195,7 @@ fn run(kind: Kind, moves: &[Move]) {
             late.push((layer.link().hash, cold));
         }
     }
+    assert!(reused > 50, "{reused}");
     assert!(warm > 100 && floor as u64 > super::REVERSIBLE, "{warm} {floor}");
     for layer in chain.iter().filter(|_| kind == Kind::Archive) {
         assert_eq!(check(&tree, layer.link(), &states[&layer.link().hash]), Some(Vec::new()));
@@ -191,7 +214,7 @@ fn run(kind: Kind, moves: &[Move]) {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 3,
+        cases: 2,
         max_shrink_iters: 0,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,

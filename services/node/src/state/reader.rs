@@ -12,7 +12,8 @@ use sapwood_mesh::Snapshot;
 use super::{
     At, Disk,
     fetched::{Key, Value},
-    layer::Account,
+    layer::{Account, SlotKey},
+    results::Reads,
     view::Base,
 };
 
@@ -39,12 +40,14 @@ pub(crate) struct Reader<'a> {
     guesses: bool,
     /// What was wanted and has not been fetched. Unless it is empty, the outcome does not count.
     pub(crate) lacking: BTreeSet<StateKey>,
+    /// What the EVM has read.
+    pub(crate) reads: Reads,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(at: &'a At<'a>, guesses: bool) -> Self {
         let floor = at.view.bottom.link.number.min(at.block.link.number);
-        Self { at, floor, snapshot: None, recent: None, guesses, lacking: BTreeSet::new() }
+        Self { at, floor, snapshot: None, recent: None, guesses, lacking: BTreeSet::new(), reads: Reads::default() }
     }
 
     fn hashed(&mut self, address: Address) -> B256 {
@@ -106,32 +109,8 @@ impl<'a> Reader<'a> {
         Ok(code)
     }
 
-    fn fetched_word(&mut self, found: Option<Value>, key: StateKey) -> Result<U256, ReadError> {
-        match found {
-            Some(Value::Word(word)) => Ok(word),
-            _ => self.lack(key),
-        }
-    }
-}
-
-impl Database for Reader<'_> {
-    type Error = ReadError;
-
-    fn basic(&mut self, address: Address) -> Result<Option<AccountInfo>, ReadError> {
-        let Some(Account { balance, nonce, code_hash }) = self.account(address)? else {
-            return Ok(None);
-        };
-        Ok(Some(AccountInfo::new(balance, nonce, code_hash, self.code(address, code_hash)?)))
-    }
-
-    /// Never needed: each account comes with its code.
-    fn code_by_hash(&mut self, _: B256) -> Result<Bytecode, ReadError> {
-        Ok(Bytecode::default())
-    }
-
-    fn storage(&mut self, address: Address, slot: U256) -> Result<U256, ReadError> {
+    fn slot(&mut self, address: Address, slot: U256, key: SlotKey) -> Result<U256, ReadError> {
         let (at, floor, hash) = (self.at, self.floor, self.hashed(address));
-        let key = hash.concat_const(hash_slot(slot));
         if let Some(value) = at.layers.iter().rev().find_map(|layer| layer.slot(&hash, &key)) {
             return Ok(value);
         }
@@ -148,6 +127,38 @@ impl Database for Reader<'_> {
             Base::Fetched(fetched) => self
                 .fetched_word(fetched.get(&Key::Slot(key), floor), StateKey::Slot(address, slot)),
         }
+    }
+
+    fn fetched_word(&mut self, found: Option<Value>, key: StateKey) -> Result<U256, ReadError> {
+        match found {
+            Some(Value::Word(word)) => Ok(word),
+            _ => self.lack(key),
+        }
+    }
+}
+
+impl Database for Reader<'_> {
+    type Error = ReadError;
+
+    fn basic(&mut self, address: Address) -> Result<Option<AccountInfo>, ReadError> {
+        let (account, hash) = (self.account(address)?, self.hashed(address));
+        self.reads.accounts.push((hash, account));
+        let Some(Account { balance, nonce, code_hash }) = account else {
+            return Ok(None);
+        };
+        Ok(Some(AccountInfo::new(balance, nonce, code_hash, self.code(address, code_hash)?)))
+    }
+
+    /// Never needed: each account comes with its code.
+    fn code_by_hash(&mut self, _: B256) -> Result<Bytecode, ReadError> {
+        Ok(Bytecode::default())
+    }
+
+    fn storage(&mut self, address: Address, slot: U256) -> Result<U256, ReadError> {
+        let key = self.hashed(address).concat_const(hash_slot(slot));
+        let value = self.slot(address, slot, key)?;
+        self.reads.slots.push((key, value));
+        Ok(value)
     }
 
     fn block_hash(&mut self, number: u64) -> Result<B256, ReadError> {

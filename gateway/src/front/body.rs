@@ -1,0 +1,67 @@
+//! HTTP bodies: read within a limit, and compressed either way.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use http::{HeaderMap, HeaderValue, header};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use sapwood_mesh::codec::{gunzip, gzip};
+use tokio::{task::spawn_blocking, time::timeout};
+
+use crate::{error::Error, rpc::output::Output};
+
+/// How long a client may take to send a body.
+const SENDING: Duration = Duration::from_secs(60);
+const LINGER: Duration = Duration::from_secs(10);
+
+pub(super) async fn read(mut body: Incoming, coding: Option<HeaderValue>, limit: usize) -> Result<Bytes, Error> {
+    // Most bodies arrive whole with their head, and need no timer.
+    let first = body.frame().now_or_never().flatten().and_then(|frame| frame.ok()?.into_data().ok());
+    let whole = match first.unwrap_or_default() {
+        whole if body.is_end_stream() && whole.len() <= limit => whole,
+        start => Box::pin(timeout(SENDING, rest(start.into(), body, limit))).await.map_err(|_| broken())??,
+    };
+    let invalid = |reason: String| Error::InvalidRequest(reason.into());
+    match coding {
+        Some(coding) if coding.as_bytes().eq_ignore_ascii_case(b"gzip") => {
+            let unpack = move || gunzip(&whole, limit).map_err(|why| invalid(format!("cannot unpack it: {why}")));
+            Ok(spawn_blocking(unpack).await.map_err(|_| broken())??.into())
+        }
+        Some(coding) if coding != "identity" => Err(invalid("its encoding is not gzip".into())),
+        _ => Ok(whole),
+    }
+}
+
+fn broken() -> Error {
+    Error::InvalidRequest("its body did not arrive".into())
+}
+
+async fn rest(mut whole: Vec<u8>, mut body: Incoming, limit: usize) -> Result<Bytes, Error> {
+    while body.size_hint().lower().saturating_add(whole.len() as u64) <= limit as u64 {
+        let Some(frame) = body.frame().await else { return Ok(whole.into()) };
+        whole.extend_from_slice(&frame.map_err(|_| broken())?.into_data().unwrap_or_default());
+    }
+    discard(body);
+    Err(Error::BodyTooLarge(limit))
+}
+
+/// Closing a connection with data unread resets it, and the client would not see its refusal.
+pub(super) fn discard(mut body: Incoming) {
+    tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
+}
+
+pub(super) fn takes_gzip(headers: &HeaderMap) -> bool {
+    let accepted = headers.get(header::ACCEPT_ENCODING).and_then(|value| value.to_str().ok());
+    accepted.into_iter().flat_map(|list| list.split(',')).any(|item| {
+        let (coding, quality) = item.split_once(';').unwrap_or((item, ""));
+        let refused = quality.trim().strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0));
+        coding.trim().eq_ignore_ascii_case("gzip") && !refused
+    })
+}
+
+pub(super) async fn compress(output: Output) -> Bytes {
+    let pack = move || gzip(&output.into_vec(), usize::MAX).unwrap_or_default();
+    spawn_blocking(pack).await.unwrap_or_default().into()
+}
