@@ -9,7 +9,7 @@ use clap::{
 };
 
 use crate::{
-    client::{AdminCommand, Status, Watch},
+    client::{AdminCommand, IndexCommand, Status, Watch},
     settings::{Layered, Settings, extend_flags, gather, quotable},
 };
 
@@ -40,6 +40,12 @@ pub(crate) enum Command {
         #[command(flatten)]
         settings: Box<Settings>,
     },
+    /// Runs an indexer, which stores event logs and keeps views of them
+    #[command(after_help = SOURCES)]
+    Indexer(Box<Settings>),
+    /// Reads a running index
+    #[command(subcommand)]
+    Index(IndexCommand),
     /// Prints the stream of confirmed blocks
     Watch(Watch),
     /// Shows a running process's chains and backends
@@ -89,9 +95,10 @@ impl Command {
             Self::Up(settings)
             | Self::Gateway(settings)
             | Self::Checker(settings)
+            | Self::Indexer(settings)
             | Self::Node { settings, .. }
             | Self::Publisher(settings) => Some(settings),
-            Self::Watch(_) | Self::Status(_) | Self::Admin(_) | Self::Config(_) => None,
+            Self::Index(_) | Self::Watch(_) | Self::Status(_) | Self::Admin(_) | Self::Config(_) => None,
         }
     }
 }

@@ -57,6 +57,8 @@ fn start(command: Command, layered: &Layered) -> Result<()> {
             Command::Node { task: Some(NodeCommand::Snapshot(task)), .. } => {
                 snapshot::run(task).await
             }
+            Command::Indexer(settings) => run::run(Roles::Indexer, *settings).await,
+            Command::Index(command) => command.run().await,
             Command::Watch(watch) => watch.run().await,
             Command::Status(status) => status.run().await,
             Command::Admin(admin) => admin.run().await,

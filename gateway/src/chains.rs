@@ -18,6 +18,7 @@ use crate::{Config, Dialer, metrics::Metrics, state::ChainState, supervise};
 
 pub(crate) struct Chains {
     pub(crate) config: Arc<Config>,
+    pub(crate) index: Arc<std::sync::OnceLock<crate::Transport>>,
     metrics: Metrics,
     dialer: Dialer,
     stop: CancellationToken,
@@ -41,7 +42,7 @@ impl Chains {
         stop: CancellationToken,
     ) -> Self {
         let (table, configured) = Default::default();
-        Self { config: Arc::new(config), metrics, dialer, stop, table, configured }
+        Self { index: Arc::default(), config: Arc::new(config), metrics, dialer, stop, table, configured }
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<ChainState>> {
@@ -116,7 +117,7 @@ impl Chains {
 
     fn start(&self, directory: Directory, members: Members) -> Arc<ChainState> {
         let (config, stop) = (self.config.clone(), self.stop.child_token());
-        let state = Arc::new(ChainState::new(directory, config, &self.metrics, stop));
+        let state = Arc::new(ChainState::new(directory, config, self.index.clone(), &self.metrics, stop));
         tokio::spawn(supervise::run(state.clone(), members, self.dialer.clone()));
         state
     }

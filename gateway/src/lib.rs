@@ -66,6 +66,11 @@ impl Gateway {
         tokio::spawn(self.0.clone().discover(registry));
     }
 
+    /// Passes `IndexService` calls to this indexer, and asks it first for logs.
+    pub fn use_index(&self, index: Transport) {
+        self.0.index.get_or_init(|| index);
+    }
+
     /// The chains that it serves.
     pub fn chains(&self) -> Vec<ChainKey> {
         self.0.all().iter().map(|chain| chain.key.clone()).collect()

@@ -38,6 +38,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 pub(crate) struct ChainState {
     pub(crate) key: ChainKey,
     pub(crate) config: Arc<Config>,
+    pub(crate) index: Arc<std::sync::OnceLock<crate::Transport>>,
     pub(crate) directory: Directory,
     pub(crate) records: watch::Receiver<Arc<ChainRecords>>,
     pub(crate) stop: CancellationToken,
@@ -73,6 +74,7 @@ impl ChainState {
     pub(crate) fn new(
         directory: Directory,
         config: Arc<Config>,
+        index: Arc<std::sync::OnceLock<crate::Transport>>,
         metrics: &Metrics,
         stop: CancellationToken,
     ) -> Self {
@@ -84,6 +86,7 @@ impl ChainState {
         Self {
             key: directory.chain.clone(),
             records: directory.watch(),
+            index,
             directory,
             stop,
             changes: watch::Sender::default(),

@@ -3,6 +3,7 @@
 mod backends;
 mod demo;
 mod execution;
+mod indexing;
 mod peers;
 mod ports;
 mod process;
@@ -39,6 +40,7 @@ pub(crate) enum Roles {
     Checker,
     Publisher,
     Node,
+    Indexer,
 }
 
 impl Roles {
@@ -51,6 +53,7 @@ impl Roles {
 pub(crate) fn check(settings: &Settings) -> Result<Seams> {
     settings.backends.members()?;
     settings.execution.genesis()?;
+    indexing::check(settings)?;
     ports::acceptor(&settings.ports)?;
     peers::access(&settings.ports)?;
     Ok(Seams::open(settings.seams_config()?)?)
@@ -89,6 +92,7 @@ pub(crate) async fn run(roles: Roles, settings: Settings) -> Result<()> {
     };
     let outcome = tokio::select! {
         Err(error) = backends::join(&process, members) => Err(error),
+        Err(error) = process.indexers.run(&process) => Err(error),
         () = greet => Ok(()),
         never = progress::show(&process) => match never {},
         () = signalled() => Ok(()),
@@ -108,6 +112,9 @@ pub(crate) async fn run(roles: Roles, settings: Settings) -> Result<()> {
 
 /// Whether there is nothing else to run. Fails for roles that could never have a chain.
 fn needs_demo(roles: Roles, settings: &Settings) -> Result<bool> {
+    if roles == Roles::Indexer {
+        return Ok(false);
+    }
     let has_backends = !settings.backends.members()?.is_empty();
     let (has_etcd, has_ids) =
         (!settings.seams.etcd.is_empty(), !settings.backends.chain_id.is_empty());

@@ -22,7 +22,9 @@ use tokio_util::sync::CancellationToken;
 use tower::{BoxError, ServiceExt};
 
 use super::{
-    Roles, execution, peers,
+    Roles, execution,
+    indexing::Indexers,
+    peers,
     ports::{Ports, host_name},
 };
 use crate::settings::Settings;
@@ -34,6 +36,7 @@ pub(crate) struct Process {
     pub(super) roles: Roles,
     pub(super) gateway: Option<Gateway>,
     pub(super) checkers: Checkers,
+    pub(super) indexers: Indexers,
     id: String,
     /// Where gateways reach this process's checkers, or its node.
     address: String,
@@ -95,7 +98,14 @@ impl Process {
             .then(|| sapwood_publisher::Metrics::register(&mut metrics));
         let node_metrics =
             roles.include(Roles::Node).then(|| sapwood_node::Metrics::register(&mut metrics));
+        let own = ports.client.as_ref().filter(|_| roles == Roles::All);
+        let own = own.map(|port| (port.url(), sapwood_sdk::Access::default()));
+        let indexers = Indexers::new(roles, &settings, own, &mut metrics, stop.clone())?;
+        if let Some((gateway, index)) = gateway.as_ref().zip(indexers.transport()) {
+            gateway.use_index(index);
+        }
         Ok(Self {
+            indexers,
             genesis: settings.execution.genesis()?,
             node_metrics,
             settings,
@@ -202,6 +212,7 @@ impl Process {
     pub(crate) fn chains(&self) -> Vec<ChainKey> {
         let mut keys: BTreeSet<_> = self.gateway.iter().flat_map(Gateway::chains).collect();
         keys.extend(self.chains.lock().keys().cloned());
+        keys.extend(self.indexers.chains());
         keys.into_iter().collect()
     }
 
@@ -216,6 +227,7 @@ impl Process {
             chain.checker.inspect(|checker| checker.report(&mut status));
             chain.publisher.inspect(|publisher| publisher.report(&mut status));
         }
+        self.indexers.report(key, &mut status);
         status
     }
 
@@ -237,6 +249,7 @@ impl Process {
 
     /// Resolves once every role has stopped and given up its leadership.
     pub(super) async fn stopped(&self) {
+        self.indexers.stopped().await;
         let chains: Vec<_> = self.chains.lock().values().cloned().collect();
         for chain in chains {
             if let Some(node) = chain.node {

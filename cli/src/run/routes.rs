@@ -72,6 +72,9 @@ async fn role_port(process: &Process, request: Request<Body>) -> Response<Body> 
     {
         return response;
     }
+    if process.roles == Roles::Indexer {
+        return process.indexers.answer(request).await;
+    }
     if process.roles == Roles::Node {
         let Some(node) = process.node() else { return admin::starting(&request) };
         let Ok(response) = node.service().oneshot(request).await;

@@ -2,6 +2,7 @@
 
 mod execution;
 mod file;
+mod indexing;
 mod layers;
 mod leafage;
 mod memory;
@@ -72,6 +73,9 @@ pub(crate) struct Settings {
     #[command(flatten)]
     #[serde(flatten)]
     pub(crate) execution: execution::Execution,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub(crate) indexing: indexing::Indexing,
 }
 
 #[derive(Args, Serialize)]

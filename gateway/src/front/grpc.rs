@@ -30,6 +30,9 @@ pub(super) async fn route(chains: Arc<Chains>, request: Request<Incoming>) -> Re
                 .oneshot(request)
                 .await
         }
+        sapwood_sdk::v1::index_service_server::SERVICE_NAME => {
+            Ok(super::index::relay(&chains, request.map(Body::new)).await)
+        }
         _ => Ok(Status::unimplemented("this port has no such service").into_http()),
     };
     response

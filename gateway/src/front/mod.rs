@@ -3,6 +3,7 @@
 mod checker;
 mod grpc;
 mod health;
+mod index;
 mod json_rpc;
 
 use std::{convert::Infallible, sync::Arc};

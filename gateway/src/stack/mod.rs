@@ -7,6 +7,7 @@ mod deadline;
 mod failover;
 mod health;
 mod hedge;
+mod index;
 mod local;
 mod lookup;
 mod observe;
@@ -73,6 +74,8 @@ fn fetch(query: Query) -> BoxFuture<'static, Outcome> {
     let stack = ServiceBuilder::new()
         // Refuses at once when too many calls wait.
         .layer(around(shed::shed))
+        // Answers for logs from the index, where that covers them.
+        .layer(around(index::answer))
         // Picks backends until one answers. A `Query` becomes an `Attempt` here.
         .layer(around(failover::failover))
         // Also asks a second backend when the first is slow.

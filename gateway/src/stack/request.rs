@@ -93,6 +93,7 @@ pub(crate) struct Answer {
 pub(crate) enum Served {
     Local,
     Cache,
+    Index,
     /// An identical call that was under way.
     Merged,
     Backend(Arc<Backend>),
@@ -123,6 +124,7 @@ impl Served {
         match self {
             Self::Local => "local",
             Self::Cache => "hit",
+            Self::Index => "index",
             Self::Merged => "merged",
             Self::Backend(backend) => match backend.pool() {
                 Pool::Unspecified => "upstream",

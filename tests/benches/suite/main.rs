@@ -5,6 +5,7 @@ mod chain;
 mod echo;
 mod execution;
 mod gateway;
+mod index;
 mod load;
 mod peers;
 mod race;
@@ -39,6 +40,7 @@ enum Part {
     Gateway,
     Calls,
     Execution,
+    Index,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -54,5 +56,8 @@ async fn main() {
     }
     if wanted(Part::Execution) {
         execution::run(&options).await;
+    }
+    if wanted(Part::Index) {
+        index::run(&options).await;
     }
 }
