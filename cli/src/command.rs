@@ -98,7 +98,11 @@ impl Command {
             | Self::Indexer(settings)
             | Self::Node { settings, .. }
             | Self::Publisher(settings) => Some(settings),
-            Self::Index(_) | Self::Watch(_) | Self::Status(_) | Self::Admin(_) | Self::Config(_) => None,
+            Self::Index(_)
+            | Self::Watch(_)
+            | Self::Status(_)
+            | Self::Admin(_)
+            | Self::Config(_) => None,
         }
     }
 }

@@ -42,7 +42,15 @@ impl Chains {
         stop: CancellationToken,
     ) -> Self {
         let (table, configured) = Default::default();
-        Self { index: Arc::default(), config: Arc::new(config), metrics, dialer, stop, table, configured }
+        Self {
+            index: Arc::default(),
+            config: Arc::new(config),
+            metrics,
+            dialer,
+            stop,
+            table,
+            configured,
+        }
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<ChainState>> {
@@ -117,7 +125,8 @@ impl Chains {
 
     fn start(&self, directory: Directory, members: Members) -> Arc<ChainState> {
         let (config, stop) = (self.config.clone(), self.stop.child_token());
-        let state = Arc::new(ChainState::new(directory, config, self.index.clone(), &self.metrics, stop));
+        let state =
+            Arc::new(ChainState::new(directory, config, self.index.clone(), &self.metrics, stop));
         tokio::spawn(supervise::run(state.clone(), members, self.dialer.clone()));
         state
     }
