@@ -11,7 +11,10 @@
 //! ```
 
 mod error;
+#[cfg(feature = "events")]
+pub mod events;
 mod follower;
+mod index;
 mod query;
 mod remote;
 mod subscription;

@@ -6,7 +6,7 @@ use crate::{
 };
 
 /// Gateways limit the size of a reply, so a client need not.
-const MAX_REPLY_BYTES: usize = 1 << 30;
+pub(crate) const MAX_REPLY_BYTES: usize = 1 << 30;
 
 impl Remote {
     /// A client for reads of state. Its clones share one connection. Needs a tokio runtime.
