@@ -6,7 +6,10 @@ use std::mem;
 use anyhow::Result;
 use sapwood_chain::B256;
 
-use crate::{config::Scope, row::Rows};
+use crate::{
+    config::Scope,
+    row::{Groups, Rows},
+};
 
 /// Ends a segment of unusually large logs early.
 const SEGMENT_BYTES: usize = 32 << 20;
@@ -15,7 +18,7 @@ const SEGMENT_BYTES: usize = 32 << 20;
 pub(crate) struct Cut {
     pub(crate) from: u64,
     pub(crate) last: u64,
-    pub(crate) rows: Rows,
+    pub(crate) rows: Groups,
 }
 
 impl Cut {
@@ -24,7 +27,7 @@ impl Cut {
         &self,
         hash_at: impl FnOnce(u64) -> F,
     ) -> Result<B256> {
-        let known = self.rows.iter().find(|row| row.block == self.last).map(|row| row.block_id());
+        let known = self.rows.last().filter(|row| row.block == self.last).map(|row| row.block_id());
         match known {
             Some(block) => Ok(block.hash),
             None => hash_at(self.last).await,
@@ -37,7 +40,7 @@ pub(crate) struct Cutter {
     from: u64,
     /// The first block that it has not been given.
     next: u64,
-    pending: Rows,
+    pending: Groups,
     /// The block of the last pending row.
     newest: u64,
 }
@@ -45,7 +48,7 @@ pub(crate) struct Cutter {
 impl Cutter {
     /// `from` is the watermark.
     pub(crate) fn new(scope: Scope, from: u64) -> Self {
-        Self { scope, from, next: from, pending: Rows::default(), newest: from }
+        Self { scope, from, next: from, pending: Groups::default(), newest: from }
     }
 
     pub(crate) fn next(&self) -> u64 {
@@ -53,8 +56,8 @@ impl Cutter {
     }
 
     /// The rows that no cut has taken yet.
-    pub(crate) fn pending(&self) -> &Rows {
-        &self.pending
+    pub(crate) fn pending(&self) -> Rows {
+        self.pending.iter().collect()
     }
 
     /// Takes all rows of the final blocks from [`Self::next`] to `last`.
@@ -83,8 +86,7 @@ impl Cutter {
         if self.pending.is_empty() || end > height {
             return None;
         }
-        let room = Rows::with_capacity(self.pending.size() + self.pending.size() / 8);
-        let rows = mem::replace(&mut self.pending, room);
+        let rows = mem::take(&mut self.pending);
         Some(Cut { from: mem::replace(&mut self.from, end), last: end - 1, rows })
     }
 }

@@ -8,6 +8,8 @@ use sapwood_chain::{BlockId, BlockRef};
 use sapwood_sdk::v1;
 
 pub(crate) const MAX_TOPICS: usize = 4;
+/// Small, because a selective query decodes a whole group for each log that it finds.
+pub(crate) const GROUP_ROWS: usize = 4096;
 const TIMESTAMP_BYTES: usize = 8;
 
 /// A block's height and a log's index in it, as one number in chain order.
@@ -138,16 +140,12 @@ impl Rows {
         std::iter::from_fn(move || Row::unpack(&mut rest))
     }
 
-    /// SHA-256 of the rows. A timestamp is left out: its block's hash settles it, and only some
-    /// nodes put it in logs.
-    pub(crate) fn digest(&self) -> B256 {
-        let (mut hash, mut rest) = (digest::Context::new(&digest::SHA256), &self.bytes[..]);
-        loop {
-            let before = rest;
-            if Row::unpack(&mut rest).is_none() {
-                return B256::from_slice(hash.finish().as_ref());
-            }
+    /// Leaves out timestamps: a block's hash settles its own, and only some nodes put it in logs.
+    fn hash_into(&self, hash: &mut digest::Context) {
+        let (mut rest, mut before) = (&self.bytes[..], &self.bytes[..]);
+        while Row::unpack(&mut rest).is_some() {
             hash.update(&before[TIMESTAMP_BYTES..before.len() - rest.len()]);
+            before = rest;
         }
     }
 
@@ -182,5 +180,49 @@ impl<'a> FromIterator<Row<'a>> for Rows {
         let mut all = Self::default();
         all.extend(rows);
         all
+    }
+}
+
+/// The rows of a segment, by row group, so that each can be freed as soon as it is encoded.
+#[derive(Default)]
+pub(crate) struct Groups(pub(crate) Vec<Rows>);
+
+impl Groups {
+    pub(crate) fn push(&mut self, row: Row<'_>) {
+        match self.0.last_mut() {
+            Some(group) if group.len() < GROUP_ROWS => group.push(row),
+            full => {
+                let mut group = Rows::with_capacity(full.map_or(0, |full| full.size() * 9 / 8));
+                group.push(row);
+                self.0.push(group);
+            }
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.iter().map(Rows::len).sum()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.0.iter().map(Rows::size).sum()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Row<'_>> {
+        self.0.iter().flat_map(Rows::iter)
+    }
+
+    pub(crate) fn last(&self) -> Option<Row<'_>> {
+        self.0.last()?.iter().last()
+    }
+
+    /// The SHA-256 of the rows.
+    pub(crate) fn digest(&self) -> B256 {
+        let mut hash = digest::Context::new(&digest::SHA256);
+        self.0.iter().for_each(|group| group.hash_into(&mut hash));
+        B256::from_slice(hash.finish().as_ref())
     }
 }

@@ -1,10 +1,11 @@
 //! What final history does to the store: seals, backfilled ranges, and a rewind after a recovery.
 
 use anyhow::{Result, ensure};
-use sapwood_chain::BlockId;
+use sapwood_chain::{B256, BlockId};
 
 use super::{Index, edit::Edit};
 use crate::{
+    cut::Cut,
     fault,
     row::{Rows, position},
     segment::{Built, Manifest, Summary},
@@ -32,14 +33,19 @@ impl<'a> Group<'a> {
 }
 
 impl Index {
+    /// Encodes a segment. `last_hash` is that of its last block.
+    pub(crate) async fn build(self, cut: Cut, last_hash: B256) -> Result<Built> {
+        tokio::task::spawn_blocking(move || Built::new(cut, last_hash, self.views())).await?
+    }
+
     /// Stores a segment and its manifest, and then raises the watermark, which commits them.
     pub(crate) async fn seal(&self, built: Built) -> Result<()> {
         self.segments()?.put(&built).await?;
         self.edit(move |edit| {
-            let Built { manifest, groups, rows, .. } = built;
+            let Built { manifest, groups, viewed, .. } = built;
             let (tables, end) = (&edit.shared.tables, manifest.last.number + 1);
             ensure!(manifest.from == edit.state.unsealed, "the watermark moved during a seal");
-            edit.advance(manifest.last, &rows)?;
+            edit.advance(manifest.last, &viewed)?;
             edit.put_manifest(&manifest)?;
             for (number, group) in groups.iter().enumerate() {
                 tables.groups.put(edit.txn, &group.last, &Group::pack(group, number))?;
@@ -68,7 +74,7 @@ impl Edit<'_, '_> {
         self.advance(last, rows)
     }
 
-    /// Moves the tip up to `last`, if it is lower, given the rows in scope from the watermark on.
+    /// Moves the tip up to `last`, if it is lower, given the views' rows from the watermark on.
     fn advance(&mut self, last: BlockId, rows: &Rows) -> Result<()> {
         if last.number < self.state.unfinal() {
             return Ok(());

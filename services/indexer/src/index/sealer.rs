@@ -7,7 +7,6 @@ use super::Index;
 use crate::{
     cut::Cutter,
     row::{Rows, position},
-    segment::Built,
 };
 
 /// How much of a backlog is read at a time.
@@ -35,7 +34,7 @@ impl Sealer {
             let (rows, last) = self.index.final_rows(self.cutter.next()).await?;
             for cut in self.cutter.push(&rows, last) {
                 let hash = cut.last_hash(&hash_at).await?;
-                self.index.seal(Built::new(cut, hash).await?).await?;
+                self.index.seal(self.index.clone().build(cut, hash).await?).await?;
             }
         }
         Ok(())

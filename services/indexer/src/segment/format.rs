@@ -20,11 +20,8 @@ use parquet::{
 use super::columns::{self, Window, read, write, write_bytes};
 use crate::{
     filter,
-    row::{MAX_TOPICS, Position, Row, Rows},
+    row::{GROUP_ROWS, Groups, MAX_TOPICS, Position, Row, Rows},
 };
-
-/// Small, because a selective query decodes a whole group for each log that it finds.
-const GROUP_ROWS: usize = 4096;
 
 const SCHEMA: &str = "message log {
     required int64 block_number (INTEGER(64, false));
@@ -74,16 +71,15 @@ fn properties() -> WriterProperties {
     builder.build()
 }
 
-pub(super) fn encode(rows: &Rows) -> Result<Encoded> {
+pub(super) fn encode(rows: Groups) -> Result<Encoded> {
     let (schema, out) =
-        (Arc::new(parse_message_type(SCHEMA)?), Vec::with_capacity(rows.size() / 2));
+        (Arc::new(parse_message_type(SCHEMA)?), Vec::with_capacity(rows.size() * 5 / 8));
     let mut file = SerializedFileWriter::new(out, schema, Arc::new(properties()))?;
     let (mut ends, mut groups) = (Vec::new(), Vec::new());
-    let (mut rest, mut chunk) = (rows.iter(), Vec::with_capacity(GROUP_ROWS));
-    loop {
-        chunk.clear();
-        chunk.extend(rest.by_ref().take(GROUP_ROWS));
-        let (Some(first), Some(last)) = (chunk.first(), chunk.last()) else { break };
+    for packed in rows.0 {
+        let mut chunk = Vec::with_capacity(packed.len());
+        chunk.extend(packed.iter());
+        let (Some(first), Some(last)) = (chunk.first(), chunk.last()) else { continue };
         let (rows, mut group) = (|| chunk.iter(), file.next_row_group()?);
         let to = &mut group;
         write::<Int64Type>(to, rows().map(|row| Some(row.block as i64)))?;

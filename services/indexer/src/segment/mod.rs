@@ -19,6 +19,7 @@ use tokio::task::spawn_blocking;
 use twox_hash::XxHash3_64;
 
 use crate::{
+    View,
     config::Scope,
     cut::Cut,
     fault,
@@ -68,29 +69,31 @@ impl Manifest {
 pub(crate) struct Built {
     pub(crate) manifest: Manifest,
     pub(crate) groups: Vec<Summary>,
-    pub(crate) rows: Rows,
+    /// Those of its rows that views may need.
+    pub(crate) viewed: Rows,
     file: Bytes,
 }
 
 impl Built {
     /// `last_hash` is that of the cut's last block.
-    pub(crate) async fn new(Cut { from, last, rows }: Cut, last_hash: B256) -> Result<Self> {
-        let build = move || {
-            let format::Encoded { file, mut ends, groups } = format::encode(&rows)?;
-            ends.push(file.len() as u64);
-            let starts = std::iter::once(&0).chain(&ends);
-            let parts = starts.zip(&ends).filter_map(|(start, end)| Part::of(&file, *start..*end));
-            let manifest = Manifest {
-                from,
-                first: rows.iter().next().context("a segment has no rows")?.block_id(),
-                last: BlockId { number: last, hash: last_hash },
-                rows: rows.len(),
-                rows_sha256: rows.digest(),
-                parts: parts.collect(),
-            };
-            Ok(Self { manifest, groups, rows, file })
+    pub(crate) fn new(cut: Cut, last_hash: B256, views: &[View]) -> Result<Self> {
+        let Cut { from, last, rows } = cut;
+        let first = rows.iter().next().context("a segment has no rows")?.block_id();
+        let (count, rows_sha256) = (rows.len(), rows.digest());
+        let viewed = rows.iter().filter(|row| views.iter().any(|view| view.reads(row))).collect();
+        let format::Encoded { file, mut ends, groups } = format::encode(rows)?;
+        ends.push(file.len() as u64);
+        let starts = std::iter::once(&0).chain(&ends);
+        let parts = starts.zip(&ends).filter_map(|(start, end)| Part::of(&file, *start..*end));
+        let manifest = Manifest {
+            from,
+            first,
+            last: BlockId { number: last, hash: last_hash },
+            rows: count,
+            rows_sha256,
+            parts: parts.collect(),
         };
-        spawn_blocking(build).await?
+        Ok(Self { manifest, groups, viewed, file })
     }
 }
 

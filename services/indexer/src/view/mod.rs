@@ -104,9 +104,14 @@ impl View {
         topics
     }
 
+    /// Whether `row` is of one of its contracts.
+    pub(crate) fn reads(&self, row: &Row<'_>) -> bool {
+        self.contracts.binary_search(row.address.into()).is_ok()
+    }
+
     /// Hands `change` each key that `row` affects, and the amount to add to it.
     pub(crate) fn weigh(&self, row: &Row<'_>, weight: Weight, mut change: impl FnMut(Key, Sum)) {
-        if self.contracts.binary_search(row.address.into()).is_err() {
+        if !self.reads(row) {
             return;
         }
         for term in self.terms.iter().filter(|term| term.applies(row)) {
