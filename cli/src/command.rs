@@ -9,7 +9,7 @@ use clap::{
 };
 
 use crate::{
-    client::{AdminCommand, Status, Watch},
+    client::{AdminCommand, IndexCommand, Status, Watch},
     settings::{Layered, Settings, extend_flags, gather, quotable},
 };
 
@@ -40,6 +40,12 @@ pub(crate) enum Command {
         #[command(flatten)]
         settings: Box<Settings>,
     },
+    /// Runs an indexer, which stores event logs and keeps views of them
+    #[command(after_help = SOURCES)]
+    Indexer(Box<Settings>),
+    /// Reads a running index
+    #[command(subcommand)]
+    Index(IndexCommand),
     /// Prints the stream of confirmed blocks
     Watch(Watch),
     /// Shows a running process's chains and backends
@@ -89,6 +95,7 @@ impl Command {
             Self::Up(settings)
             | Self::Gateway(settings)
             | Self::Checker(settings)
+            | Self::Indexer(settings)
             | Self::Node { settings, .. }
             | Self::Publisher(settings) => Some(*settings),
             _ => None,
@@ -101,9 +108,14 @@ impl Command {
             Self::Up(settings)
             | Self::Gateway(settings)
             | Self::Checker(settings)
+            | Self::Indexer(settings)
             | Self::Node { settings, .. }
             | Self::Publisher(settings) => Some(settings),
-            Self::Watch(_) | Self::Status(_) | Self::Admin(_) | Self::Config(_) => None,
+            Self::Index(_)
+            | Self::Watch(_)
+            | Self::Status(_)
+            | Self::Admin(_)
+            | Self::Config(_) => None,
         }
     }
 }
@@ -130,9 +142,15 @@ fn with_two_dashes(mut words: Vec<OsString>) -> Vec<OsString> {
     for at in 0..words.len() {
         let text = words[at].to_string_lossy().into_owned();
         let (flag, value) = text.split_once('=').unwrap_or((&text, ""));
-        match (flag, everywhere(value), words.get(at + 1).and_then(|next| everywhere(next.to_str()?))) {
+        match (
+            flag,
+            everywhere(value),
+            words.get(at + 1).and_then(|next| everywhere(next.to_str()?)),
+        ) {
             ("-listen", Some(address), _) => words[at] = format!("--listen={address}").into(),
-            ("-listen", None, Some(address)) if value.is_empty() => (words[at], words[at + 1]) = ("--listen".into(), address.into()),
+            ("-listen", None, Some(address)) if value.is_empty() => {
+                (words[at], words[at + 1]) = ("--listen".into(), address.into())
+            }
             ("-listen" | "-config", ..) => words[at] = format!("-{text}").into(),
             _ => {}
         }

@@ -14,7 +14,10 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Config, Dialer, access::Allowances, metrics::Metrics, state::ChainState, supervise, usage::Usage};
+use crate::{
+    Config, Dialer, access::Allowances, metrics::Metrics, state::ChainState, supervise,
+    usage::Usage,
+};
 
 pub(crate) struct Chains {
     pub(crate) config: Arc<ArcSwap<Config>>,
@@ -24,6 +27,7 @@ pub(crate) struct Chains {
     /// What outlives the connection that it came by.
     pub(crate) tasks: TaskTracker,
     pub(crate) metrics: Metrics,
+    pub(crate) index: Arc<std::sync::OnceLock<crate::Transport>>,
     dialer: Dialer,
     pub(crate) stop: CancellationToken,
     table: ArcSwap<Table>,
@@ -45,9 +49,21 @@ impl Chains {
         dialer: Dialer,
         stop: CancellationToken,
     ) -> Self {
-        let (table, configured, allowances, usage, draining, tasks) = Default::default();
+        let (index, table, configured, allowances, usage, draining, tasks) = Default::default();
         let config = Arc::new(ArcSwap::from_pointee(config));
-        Self { config, allowances, usage, draining, tasks, metrics, dialer, stop, table, configured }
+        Self {
+            config,
+            index,
+            allowances,
+            usage,
+            draining,
+            tasks,
+            metrics,
+            dialer,
+            stop,
+            table,
+            configured,
+        }
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<ChainState>> {
@@ -122,7 +138,8 @@ impl Chains {
 
     fn start(&self, directory: Directory, members: Members) -> Arc<ChainState> {
         let (config, stop) = (self.config.clone(), self.stop.child_token());
-        let state = Arc::new(ChainState::new(directory, config, &self.metrics, stop));
+        let state =
+            Arc::new(ChainState::new(directory, config, self.index.clone(), &self.metrics, stop));
         tokio::spawn(supervise::run(state.clone(), members, self.dialer.clone()));
         state
     }

@@ -85,14 +85,22 @@ impl Error {
             Self::Parse(_) => -32700,
             // A gateway whose backends have not answered yet.
             Self::Chain(ChainKeyError::Ambiguous(0)) => -32002,
-            Self::InvalidRequest(_) | Self::Unauthorized(_) | Self::BodyTooLarge(_) | Self::Chain(_) => -32600,
+            Self::InvalidRequest(_)
+            | Self::Unauthorized(_)
+            | Self::BodyTooLarge(_)
+            | Self::Chain(_) => -32600,
             Self::Denied(_) | Self::Unsupported { .. } => -32601,
             Self::InvalidParams(_) => -32602,
             Self::NotOnChain => -39007,
-            Self::NoFilter | Self::UnknownBlock(_) | Self::NotCanonical | Self::NotKept { .. } => -32000,
-            Self::Unavailable(_) | Self::NoHead | Self::Halted(_) | Self::Dropped | Self::NoBackend | Self::NotHeld(_) => {
-                -32002
+            Self::NoFilter | Self::UnknownBlock(_) | Self::NotCanonical | Self::NotKept { .. } => {
+                -32000
             }
+            Self::Unavailable(_)
+            | Self::NoHead
+            | Self::Halted(_)
+            | Self::Dropped
+            | Self::NoBackend
+            | Self::NotHeld(_) => -32002,
             Self::Overloaded
             | Self::RateLimited(_)
             | Self::OverLimit(_)

@@ -42,7 +42,13 @@ impl Exchanged {
     pub(crate) fn refusal(id: Option<&Bytes>, error: &Error) -> Self {
         let mut output = Output::default();
         output.response(id.map_or(b"null", |id| id), Err(error));
-        Self { output, status: error.status(), answer: None, method: "other", retry_after: error.retry_after() }
+        Self {
+            output,
+            status: error.status(),
+            answer: None,
+            method: "other",
+            retry_after: error.retry_after(),
+        }
     }
 }
 
@@ -106,7 +112,15 @@ impl Client {
                 break;
             }
             // A call that was refused has not been counted, and must not get in as a repeat.
-            due.retain(|index| reads(index) && !matches!(outcomes[*index], Err(Error::Denied(_) | Error::RateLimited(_) | Error::BatchReplyTooLarge(_))));
+            due.retain(|index| {
+                reads(index)
+                    && !matches!(
+                        outcomes[*index],
+                        Err(Error::Denied(_)
+                            | Error::RateLimited(_)
+                            | Error::BatchReplyTooLarge(_))
+                    )
+            });
             due.iter().for_each(|&index| outcomes[index] = Err(Error::Dropped));
         }
         outcomes

@@ -10,7 +10,12 @@ use prometheus_client::{
 use sapwood_chain::ChainKey;
 use sapwood_upstream::{QueryError, Reply, TransportError};
 
-use crate::{access::Caller, error::Error, exchange::Exchanged, stack::{Outcome, Served}};
+use crate::{
+    access::Caller,
+    error::Error,
+    exchange::Exchanged,
+    stack::{Outcome, Served},
+};
 
 const MILLISECONDS: [f64; 12] = [1., 5., 10., 25., 50., 100., 300., 500., 1e3, 3e3, 5e3, 1e4];
 const BYTES: [f64; 9] = [10., 50., 100., 500., 1e3, 5e3, 1e4, 1e5, 1e6];
@@ -51,7 +56,11 @@ fn bounded(seen: &Mutex<HashSet<String>>, most: usize, value: Option<&str>) -> S
 }
 
 fn with(labels: &Labels, more: impl IntoIterator<Item = (&'static str, impl ToString)>) -> Labels {
-    labels.iter().cloned().chain(more.into_iter().map(|(name, value)| (name, value.to_string()))).collect()
+    labels
+        .iter()
+        .cloned()
+        .chain(more.into_iter().map(|(name, value)| (name, value.to_string())))
+        .collect()
 }
 
 impl Jrpcx {
@@ -101,11 +110,20 @@ impl Jrpcx {
         ]
     }
 
-    pub(crate) fn request(&self, chain: &ChainKey, caller: &Caller, size: usize, exchanged: &Exchanged, elapsed: Duration) {
+    pub(crate) fn request(
+        &self,
+        chain: &ChainKey,
+        caller: &Caller,
+        size: usize,
+        exchanged: &Exchanged,
+        elapsed: Duration,
+    ) {
         let base = self.base(chain, caller);
         let labels = with(&base, [("method", exchanged.method)]);
         self.requests.get_or_create(&base).inc();
-        self.statuses.get_or_create(&with(&labels, [("status_code", exchanged.status.as_u16())])).inc();
+        self.statuses
+            .get_or_create(&with(&labels, [("status_code", exchanged.status.as_u16())]))
+            .inc();
         self.request_sizes.get_or_create(&labels).observe(size as f64);
         self.response_sizes.get_or_create(&labels).observe(exchanged.output.len() as f64);
         if exchanged.method == "batch" {
@@ -114,35 +132,57 @@ impl Jrpcx {
         }
     }
 
-    pub(crate) fn call(&self, chain: &ChainKey, caller: &Caller, method: &'static str, outcome: &Outcome, elapsed: Duration) {
+    pub(crate) fn call(
+        &self,
+        chain: &ChainKey,
+        caller: &Caller,
+        method: &'static str,
+        outcome: &Outcome,
+        elapsed: Duration,
+    ) {
         let labels = with(&self.base(chain, caller), [("method", method)]);
         let dapp = bounded(&self.dapps, MOST_DAPPS, caller.pass.tag("x-api-dapp"));
         self.started.get_or_create(&with(&labels, [("sourcedapp", dapp)])).inc();
         self.finished.get_or_create(&labels).inc();
         self.call_time.get_or_create(&labels).observe(elapsed.as_secs_f64() * 1e3);
-        let (code, reason, node) = match outcome.as_ref().map(|answer| (&answer.reply, &answer.served)) {
-            Ok((Reply::Result(_), Served::Cache)) => {
-                self.cache_hits.get_or_create(&labels).inc();
-                return;
-            }
-            Ok((Reply::Result(_), _)) => return,
-            Ok((Reply::Error(error), Served::Backend(backend))) => (error.code, "rpc_error_other", backend.id()),
-            Ok((Reply::Error(error), _)) => (error.code, "rpc_error_other", ""),
-            Err(error) => (error.code(), reason(error), ""),
-        };
+        let (code, reason, node) =
+            match outcome.as_ref().map(|answer| (&answer.reply, &answer.served)) {
+                Ok((Reply::Result(_), Served::Cache)) => {
+                    self.cache_hits.get_or_create(&labels).inc();
+                    return;
+                }
+                Ok((Reply::Result(_), _)) => return,
+                Ok((Reply::Error(error), Served::Backend(backend))) => {
+                    (error.code, "rpc_error_other", backend.id())
+                }
+                Ok((Reply::Error(error), _)) => (error.code, "rpc_error_other", ""),
+                Err(error) => (error.code(), reason(error), ""),
+            };
         let upstream = matches!(outcome, Ok(_) | Err(Error::Backend(_)));
         let (code, upstream) = (code.to_string(), upstream.to_string());
-        let more = [("status_code", &*code), ("upstream_related", &upstream), ("reason", reason), ("node_addr", node)];
+        let more = [
+            ("status_code", &*code),
+            ("upstream_related", &upstream),
+            ("reason", reason),
+            ("node_addr", node),
+        ];
         self.failed.get_or_create(&with(&labels, more)).inc();
     }
 
-    pub(crate) fn health_check(&self, chain: &ChainKey, node: &str, outcome: &Result<(), QueryError>, elapsed: Duration) {
+    pub(crate) fn health_check(
+        &self,
+        chain: &ChainKey,
+        node: &str,
+        outcome: &Result<(), QueryError>,
+        elapsed: Duration,
+    ) {
         let status = match outcome {
             Ok(()) => "success",
             Err(QueryError::Transport(TransportError::Timeout)) => "timeout",
             Err(_) => "retry",
         };
-        let labels = with(&vec![("chain_id", chain.to_string())], [("node_key", node), ("status", status)]);
+        let labels =
+            with(&vec![("chain_id", chain.to_string())], [("node_key", node), ("status", status)]);
         self.checks.get_or_create(&labels).inc();
         self.check_time.get_or_create(&labels).observe(elapsed.as_secs_f64() * 1e3);
     }

@@ -24,7 +24,12 @@ mod supervise;
 mod usage;
 mod watching;
 
-use std::{collections::BTreeMap, convert::Infallible, sync::{Arc, atomic::Ordering}, time::Duration};
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 pub use access::{Access, Grant, Jwt};
 use bytes::Bytes;
@@ -74,6 +79,11 @@ impl Gateway {
     /// Also serves every chain that `registry` lists, for as long as it does.
     pub fn discover(&self, registry: Arc<dyn Registry>) {
         tokio::spawn(self.0.clone().discover(registry));
+    }
+
+    /// Passes `IndexService` calls to this indexer, and asks it first for logs.
+    pub fn use_index(&self, index: Transport) {
+        self.0.index.get_or_init(|| index);
     }
 
     /// The chains that it serves.

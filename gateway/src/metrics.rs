@@ -1,6 +1,9 @@
 //! The gateway's metrics. Every label is bounded: no label holds a client's text.
 
-use std::{sync::{Arc, OnceLock}, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use prometheus_client::{
     metrics::{
@@ -13,7 +16,10 @@ use prometheus_client::{
 };
 use sapwood_chain::ChainKey;
 
-use crate::{jrpcx::Jrpcx, rpc::{METHOD_COUNT, Method}};
+use crate::{
+    jrpcx::Jrpcx,
+    rpc::{METHOD_COUNT, Method},
+};
 
 type Labels = Vec<(&'static str, String)>;
 

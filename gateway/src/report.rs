@@ -29,7 +29,8 @@ impl ChainState {
         if let Some(confirmed) = &*self.confirmed.borrow() {
             let lowest = confirmed.chain.tip().number.saturating_sub(RECENT);
             let blocks = confirmed.chain.iter().chain(confirmed.dropped.iter());
-            status.recent = blocks.filter(|block| block.number > lowest).map(|block| (*block).into()).collect();
+            status.recent =
+                blocks.filter(|block| block.number > lowest).map(|block| (*block).into()).collect();
         }
         status.cache_hits = self.metrics.cache_hits.get() + self.metrics.cache_merges.get();
         status.cache_misses = self.metrics.cache_misses.get();

@@ -21,7 +21,6 @@ use tower::retry::budget::TpsBudget;
 
 use crate::{
     Config, LocalEntries,
-    watching::{Filters, Pending},
     backend::{Backend, Health, Status},
     error::Error,
     head::{
@@ -31,6 +30,7 @@ use crate::{
     metrics::{ChainMetrics, Metrics},
     stack::{Disk, Locations, Mirror, Replies, Sent, Transactions},
     stream::History,
+    watching::{Filters, Pending},
 };
 
 /// How long a backend that throttles without saying for how long is left alone.
@@ -40,6 +40,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 pub(crate) struct ChainState {
     pub(crate) key: ChainKey,
     pub(crate) config: Arc<ArcSwap<Config>>,
+    pub(crate) index: Arc<std::sync::OnceLock<crate::Transport>>,
     pub(crate) directory: Directory,
     pub(crate) records: watch::Receiver<Arc<ChainRecords>>,
     pub(crate) stop: CancellationToken,
@@ -82,6 +83,7 @@ impl ChainState {
     pub(crate) fn new(
         directory: Directory,
         live: Arc<ArcSwap<Config>>,
+        index: Arc<std::sync::OnceLock<crate::Transport>>,
         metrics: &Metrics,
         stop: CancellationToken,
     ) -> Self {
@@ -94,6 +96,7 @@ impl ChainState {
         Self {
             key: directory.chain.clone(),
             records: directory.watch(),
+            index,
             directory,
             stop,
             changes: watch::Sender::default(),

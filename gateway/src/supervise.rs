@@ -9,8 +9,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Dialer,
     backend::{Backend, Steering, monitor},
-    stack::Mirror,
     head::{feed, follow},
+    stack::Mirror,
     state::ChainState,
 };
 
@@ -34,7 +34,8 @@ pub(crate) async fn run(state: Arc<ChainState>, mut members: Members, dialer: Di
         let wanted = Member::merge(&members.borrow_and_update(), records_now.nodes.values());
         set_backends(&state, wanted, &mut monitors);
         for backend in state.backends.load().iter() {
-            backend.update(|status| status.steering = Steering::of(backend.id(), &records_now).into());
+            backend
+                .update(|status| status.steering = Steering::of(backend.id(), &records_now).into());
         }
         state.mirrors.store(Mirror::all(&records_now, &state.mirrors.load()).into());
 

@@ -39,7 +39,8 @@ impl Usage {
         if self.is_on() {
             let mut spent = self.spent.lock();
             let id = caller.name.as_deref().or(caller.pass.tag("client-id"));
-            let id = id.filter(|id| spent.len() < MOST || spent.contains_key(*id)).unwrap_or(UNKNOWN);
+            let id =
+                id.filter(|id| spent.len() < MOST || spent.contains_key(*id)).unwrap_or(UNKNOWN);
             *spent.entry(id.to_owned()).or_default() += elapsed;
             if spent.len() >= FULL {
                 self.full.notify_one();
@@ -50,7 +51,14 @@ impl Usage {
 
 impl Chains {
     /// Records a whole request of `size` bytes.
-    pub(crate) fn account(&self, chain: &ChainState, caller: &Caller, size: usize, exchanged: &Exchanged, elapsed: Duration) {
+    pub(crate) fn account(
+        &self,
+        chain: &ChainState,
+        caller: &Caller,
+        size: usize,
+        exchanged: &Exchanged,
+        elapsed: Duration,
+    ) {
         self.usage.add(caller, elapsed);
         if self.config.load().reporting.jrpcx {
             self.metrics.jrpcx.request(&chain.key, caller, size, exchanged, elapsed);
@@ -58,7 +66,11 @@ impl Chains {
     }
 }
 
-pub(crate) fn run(chains: Arc<Chains>, topic: UsageTopic, every: Duration) -> impl Future<Output = ()> {
+pub(crate) fn run(
+    chains: Arc<Chains>,
+    topic: UsageTopic,
+    every: Duration,
+) -> impl Future<Output = ()> {
     chains.usage.on.store(true, Relaxed);
     async move {
         let Chains { usage, stop, metrics, .. } = &*chains;
@@ -75,7 +87,8 @@ pub(crate) fn run(chains: Arc<Chains>, topic: UsageTopic, every: Duration) -> im
                 0 => continue,
                 _ => {}
             }
-            let outcomes = join_all(spent.into_iter().map(|(id, spent)| topic.send(id, spent))).await;
+            let outcomes =
+                join_all(spent.into_iter().map(|(id, spent)| topic.send(id, spent))).await;
             let lost = outcomes.iter().filter(|sent| !**sent).count();
             metrics.jrpcx.usage_report(outcomes.len() - lost, lost);
             if lost > 0 {

@@ -96,9 +96,17 @@ impl Rpc {
     }
 
     /// Sends any request to the URL with `path` appended.
-    pub async fn send(&self, method: &str, path: &str, body: impl Into<Bytes>) -> io::Result<HttpReply> {
+    pub async fn send(
+        &self,
+        method: &str,
+        path: &str,
+        body: impl Into<Bytes>,
+    ) -> io::Result<HttpReply> {
         let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let mut request = request.header(header::CONTENT_TYPE, "application/json").body(body.into()).expect("a valid URL");
+        let mut request = request
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(body.into())
+            .expect("a valid URL");
         request.headers_mut().extend(self.headers.clone());
         http(request).await
     }

@@ -31,9 +31,17 @@ impl Socket {
         for (name, value) in headers {
             request.headers_mut().insert(*name, value.parse().expect("a header"));
         }
-        let tcp = TcpStream::connect(request.uri().authority().expect("a host").as_str()).await.expect("a connection");
+        let tcp = TcpStream::connect(request.uri().authority().expect("a host").as_str())
+            .await
+            .expect("a connection");
         tcp.set_nodelay(true).expect("TCP_NODELAY");
-        match client_async_with_config(request, tcp, Some(WebSocketConfig::default().read_buffer_size(4096))).await {
+        match client_async_with_config(
+            request,
+            tcp,
+            Some(WebSocketConfig::default().read_buffer_size(4096)),
+        )
+        .await
+        {
             Ok((stream, _)) => Ok(Self { stream, early: VecDeque::new() }),
             Err(Error::Http(response)) => Err(response.status().as_u16()),
             Err(error) => panic!("no handshake: {error}"),
@@ -48,9 +56,15 @@ impl Socket {
     /// The next message, or the code and reason that the socket was closed with.
     pub async fn receive(&mut self) -> Result<String, (u16, String)> {
         loop {
-            match within("a message", self.stream.next()).await.expect("a close frame").expect("a frame") {
+            match within("a message", self.stream.next())
+                .await
+                .expect("a close frame")
+                .expect("a frame")
+            {
                 Message::Text(text) => return Ok(text.to_string()),
-                Message::Close(Some(close)) => return Err((close.code.into(), close.reason.to_string())),
+                Message::Close(Some(close)) => {
+                    return Err((close.code.into(), close.reason.to_string()));
+                }
                 _ => {}
             }
         }
@@ -77,7 +91,10 @@ impl Socket {
             Some(message) => message,
             None => self.json().await,
         };
-        assert_eq!((&message["method"], &message["params"]["subscription"]), (&"eth_subscription".into(), id));
+        assert_eq!(
+            (&message["method"], &message["params"]["subscription"]),
+            (&"eth_subscription".into(), id)
+        );
         message["params"]["result"].take()
     }
 }

@@ -36,7 +36,8 @@ fn bytecode() -> Bytes {
 
 /// Runs `client` on a chain whose second node has no mempool and is always a block behind.
 async fn behind_lagging_backends(client: impl AsyncFnOnce(String)) {
-    let start = async || Anvil::start_with(&["--timestamp", "1700000000"]).await.one_at_a_time().await;
+    let start =
+        async || Anvil::start_with(&["--timestamp", "1700000000"]).await.one_at_a_time().await;
     let (ahead, behind) = tokio::join!(start(), start());
     let up = Sapwood::up().flag("--upstream", ahead.url()).flag("--upstream", behind.url());
     let sapwood = up.flag("--send-to", ahead.url()).args(["--ready-ratio", "0.5"]).start().await;
@@ -77,7 +78,11 @@ fn script(name: &str) -> String {
 async fn scripted(program: &str, name: &str, schemes: &[&str]) {
     behind_lagging_backends(async |url| {
         for scheme in schemes {
-            run(program, &[&script(name), &url.replace("http", scheme), KEY, &bytecode().to_string()]).await;
+            run(
+                program,
+                &[&script(name), &url.replace("http", scheme), KEY, &bytecode().to_string()],
+            )
+            .await;
         }
     })
     .await;
@@ -102,7 +107,10 @@ async fn web3_py() {
 async fn cast() {
     behind_lagging_backends(async |url| {
         let (url, code) = (url.replace("http", "ws"), bytecode().to_string());
-        let send = async |args: &[&str]| run("cast", &[&["send", "-r", &url, "--json", "--private-key", KEY], args].concat()).await;
+        let send = async |args: &[&str]| {
+            run("cast", &[&["send", "-r", &url, "--json", "--private-key", KEY], args].concat())
+                .await
+        };
         let receipt: serde_json::Value = send(&["--create", &code]).await.parse().unwrap();
         let address = receipt["contractAddress"].as_str().unwrap();
         let logs = spawn("cast", &["logs", "-r", &url, "--subscribe", "--address", address]).await;
@@ -110,7 +118,10 @@ async fn cast() {
         eventually("an event", async || {
             value += 1;
             send(&[address, "set(uint256)", &value.to_string()]).await;
-            assert_eq!(run("cast", &["call", "-r", &url, address, "get()(uint256)"]).await, value.to_string());
+            assert_eq!(
+                run("cast", &["call", "-r", &url, address, "get()(uint256)"]).await,
+                value.to_string()
+            );
             logs.log().contains(&Set::SIGNATURE_HASH.to_string()).then_some(())
         })
         .await;
@@ -126,19 +137,35 @@ async fn cast() {
 async fn alloy() {
     sapwood_upstream::tls::install_provider();
     let client = async |url: String| {
-        let provider = ProviderBuilder::new().wallet(KEY.parse::<PrivateKeySigner>().unwrap()).connect_http(url.parse().unwrap());
+        let provider = ProviderBuilder::new()
+            .wallet(KEY.parse::<PrivateKeySigner>().unwrap())
+            .connect_http(url.parse().unwrap());
         provider.client().set_poll_interval(Duration::from_millis(50));
-        let send = async |request| provider.send_transaction(request).await.unwrap().get_receipt().await.unwrap();
-        let address = send(TransactionRequest::default().create().input(bytecode().into())).await.contract_address.unwrap();
+        let send = async |request| {
+            provider.send_transaction(request).await.unwrap().get_receipt().await.unwrap()
+        };
+        let address = send(TransactionRequest::default().create().input(bytecode().into()))
+            .await
+            .contract_address
+            .unwrap();
         let calling = |data: Vec<u8>| TransactionRequest::default().to(address).input(data.into());
-        let mut events = provider.watch_logs(&Filter::new().address(address)).await.unwrap().into_stream().flat_map(futures::stream::iter);
+        let mut events = provider
+            .watch_logs(&Filter::new().address(address))
+            .await
+            .unwrap()
+            .into_stream()
+            .flat_map(futures::stream::iter);
         for value in [1, 2, 3].map(U256::from) {
             send(calling(setCall { value }.abi_encode())).await;
             let read = provider.call(calling(getCall {}.abi_encode())).latest().await.unwrap();
             assert_eq!(getCall::abi_decode_returns(&read), Ok(value));
-            assert_eq!(events.next().await.unwrap().log_decode::<Set>().unwrap().inner.value, value);
+            assert_eq!(
+                events.next().await.unwrap().log_decode::<Set>().unwrap().inner.value,
+                value
+            );
         }
-        let error = provider.call(calling(setCall { value: U256::ZERO }.abi_encode())).await.unwrap_err();
+        let error =
+            provider.call(calling(setCall { value: U256::ZERO }.abi_encode())).await.unwrap_err();
         assert!(error.as_error_resp().unwrap().as_decoded_error::<TooSmall>().is_some());
     };
     within("alloy", behind_lagging_backends(client)).await;
@@ -151,11 +178,29 @@ async fn grpcurl_and_a_generated_typescript_client_follow_a_reorg() {
     let sapwood = Sapwood::up().flag("--upstream", anvil.url()).start().await;
     let address = sapwood.addr().to_string();
     let services = run("grpcurl", &["-plaintext", &address, "list"]).await;
-    assert!(services.contains("sapwood.v1.QueryService") && !services.contains("Admin") && !services.contains("Feed"), "{services}");
-    let request = ["-plaintext", "-d", r#"{"from_number":1}"#, &address, "sapwood.v1.BlockService/SubscribeBlocks"];
-    let (grpcurl, typescript) = (spawn("grpcurl", &request).await, spawn("tsx", &[script("follow.ts"), sapwood.url()]).await);
+    assert!(
+        services.contains("sapwood.v1.QueryService")
+            && !services.contains("Admin")
+            && !services.contains("Feed"),
+        "{services}"
+    );
+    let request = [
+        "-plaintext",
+        "-d",
+        r#"{"from_number":1}"#,
+        &address,
+        "sapwood.v1.BlockService/SubscribeBlocks",
+    ];
+    let (grpcurl, typescript) = (
+        spawn("grpcurl", &request).await,
+        spawn("tsx", &[script("follow.ts"), sapwood.url()]).await,
+    );
     let both_see = async |step: &str, hash: alloy_primitives::B256| {
-        let seen = || grpcurl.log().contains(step) && grpcurl.log().contains(&BASE64_STANDARD.encode(hash)) && typescript.log().contains(&format!("{step} {hash}"));
+        let seen = || {
+            grpcurl.log().contains(step)
+                && grpcurl.log().contains(&BASE64_STANDARD.encode(hash))
+                && typescript.log().contains(&format!("{step} {hash}"))
+        };
         eventually(step, async || seen().then_some(())).await;
     };
     both_see("NEW", dropped.hash).await;

@@ -57,7 +57,9 @@ fn of_status(chains: &[ChainStatus], problems: usize) -> Registry {
     let calls = Family::<Vec<(&'static str, String)>, Counter>::default();
     sapwood_upstream::each_count(|backend, method, cause, count| {
         let labels = [("backend", backend), ("method", method), ("cause", cause)];
-        calls.get_or_create(&labels.map(|(name, value)| (name, value.to_owned())).into()).inc_by(count);
+        calls
+            .get_or_create(&labels.map(|(name, value)| (name, value.to_owned())).into())
+            .inc_by(count);
     });
     registry.register("backend_calls", "Calls of every role to a backend", calls);
     let unplaced = Gauge::<i64>::default();

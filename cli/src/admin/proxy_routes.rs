@@ -46,7 +46,9 @@ pub(super) async fn answer(admin: Admin, head: &Parts, body: Body) -> Option<Res
         Err(status) => {
             let code = match status.code() {
                 Code::Unimplemented => return None,
-                Code::InvalidArgument | Code::AlreadyExists | Code::FailedPrecondition => StatusCode::BAD_REQUEST,
+                Code::InvalidArgument | Code::AlreadyExists | Code::FailedPrecondition => {
+                    StatusCode::BAD_REQUEST
+                }
                 Code::NotFound => StatusCode::NOT_FOUND,
                 Code::Unauthenticated => StatusCode::UNAUTHORIZED,
                 Code::PermissionDenied => StatusCode::FORBIDDEN,
@@ -63,13 +65,15 @@ fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Status> {
 }
 
 fn mirror(MirrorRecord { address, port, rate_limit }: &MirrorRecord) -> Value {
-    let mut json = json!({ "address": address, "port": port, "url": format!("http://{address}:{port}") });
+    let mut json =
+        json!({ "address": address, "port": port, "url": format!("http://{address}:{port}") });
     rate_limit.inspect(|rate| json["rateLimit"] = json!(rate));
     json
 }
 
 fn route(route: &MethodRoute) -> Value {
-    let set = |keys: &[String]| json!(keys.iter().map(|key| (key, true)).collect::<BTreeMap<_, _>>());
+    let set =
+        |keys: &[String]| json!(keys.iter().map(|key| (key, true)).collect::<BTreeMap<_, _>>());
     json!({ "include_node_keys": set(&route.include), "exclude_node_keys": set(&route.exclude) })
 }
 
@@ -88,26 +92,45 @@ fn node(RoutedNode { key, node }: &RoutedNode) -> Value {
 
 impl Call<'_> {
     fn with<T>(&self, message: T) -> Request<T> {
-        Request::from_parts(MetadataMap::from_headers(self.head.headers.clone()), Default::default(), message)
+        Request::from_parts(
+            MetadataMap::from_headers(self.head.headers.clone()),
+            Default::default(),
+            message,
+        )
     }
 
     fn query(&self, name: &str) -> String {
-        let mut pairs = url::form_urlencoded::parse(self.head.uri.query().unwrap_or_default().as_bytes());
-        pairs.find(|(known, _)| known == name).map(|(_, value)| value.into_owned()).unwrap_or_default()
+        let mut pairs =
+            url::form_urlencoded::parse(self.head.uri.query().unwrap_or_default().as_bytes());
+        pairs
+            .find(|(known, _)| known == name)
+            .map(|(_, value)| value.into_owned())
+            .unwrap_or_default()
     }
 
     async fn routing(&self, chain: &str) -> Result<GetRoutingResponse, Status> {
-        Ok(self.admin.get_routing(self.with(GetRoutingRequest { chain: chain.into() })).await?.into_inner())
+        Ok(self
+            .admin
+            .get_routing(self.with(GetRoutingRequest { chain: chain.into() }))
+            .await?
+            .into_inner())
     }
 
     async fn route(&self, body: &[u8]) -> Result<Value, Status> {
         let path: Vec<_> = self.head.uri.path().trim_matches('/').split('/').collect();
         match (self.head.method.as_str(), &path[..]) {
             ("GET", [name @ ("getChains" | "getAllMirrors")]) => {
-                let chains = self.admin.get_status(self.with(GetStatusRequest {})).await?.into_inner().chains;
+                let chains = self
+                    .admin
+                    .get_status(self.with(GetStatusRequest {}))
+                    .await?
+                    .into_inner()
+                    .chains;
                 let chains = chains.into_iter().map(|status| status.chain);
                 if *name == "getChains" {
-                    return Ok(json!({ "chain_ids": chains.collect::<std::collections::BTreeSet<_>>() }));
+                    return Ok(
+                        json!({ "chain_ids": chains.collect::<std::collections::BTreeSet<_>>() }),
+                    );
                 }
                 let mut all = json!({});
                 for chain in chains {
@@ -116,7 +139,9 @@ impl Call<'_> {
                 Ok(json!({ "mirrors": all }))
             }
             ("GET", [chain, rest @ ..]) => self.read(chain, rest).await,
-            (method, [chain, rest @ ..]) => self.change(method, chain.to_string(), rest, body).await,
+            (method, [chain, rest @ ..]) => {
+                self.change(method, chain.to_string(), rest, body).await
+            }
             _ => Err(Status::unimplemented("")),
         }
     }
@@ -127,23 +152,50 @@ impl Call<'_> {
         Ok(match path {
             ["getAllNodes"] => {
                 let nodes = all().await?.nodes;
-                let pool = |of: &RoutedNode| of.node.as_ref().map(NodeRecord::pool).filter(|pool| matches!(pool, Pool::Archive | Pool::Native));
-                let list = |wanted| nodes.iter().filter(|of| pool(of) == wanted).map(node).collect::<Value>();
+                let pool = |of: &RoutedNode| {
+                    of.node
+                        .as_ref()
+                        .map(NodeRecord::pool)
+                        .filter(|pool| matches!(pool, Pool::Archive | Pool::Native))
+                };
+                let list = |wanted| {
+                    nodes.iter().filter(|of| pool(of) == wanted).map(node).collect::<Value>()
+                };
                 json!({ "archive_nodes": list(Some(Pool::Archive)), "native_nodes": list(Some(Pool::Native)), "state_nodes": list(None) })
             }
             ["debug_chooseOneNode"] => {
-                let pool = if self.query("request_key") == "native" { Pool::Native } else { Pool::Unspecified };
-                let chosen = self.admin.choose_node(self.with(ChooseNodeRequest { chain: chain.into(), pool: pool.into() })).await?;
-                chosen.into_inner().node.map_or(json!({ "error": "no backends available" }), |chosen| json!({ "selected_node": node(&chosen) }))
+                let pool = if self.query("request_key") == "native" {
+                    Pool::Native
+                } else {
+                    Pool::Unspecified
+                };
+                let chosen = self
+                    .admin
+                    .choose_node(
+                        self.with(ChooseNodeRequest { chain: chain.into(), pool: pool.into() }),
+                    )
+                    .await?;
+                chosen.into_inner().node.map_or(
+                    json!({ "error": "no backends available" }),
+                    |chosen| json!({ "selected_node": node(&chosen) }),
+                )
             }
-            ["getWeight"] if self.query("node") == "all" => json!({ "weights": steering().await?.weights }),
+            ["getWeight"] if self.query("node") == "all" => {
+                json!({ "weights": steering().await?.weights })
+            }
             ["getWeight"] => {
-                let found = all().await?.nodes.into_iter().find(|node| node.key == self.query("node"));
+                let found =
+                    all().await?.nodes.into_iter().find(|node| node.key == self.query("node"));
                 let found = found.ok_or_else(|| Status::not_found("there is no such node"))?;
                 json!({ "weights": { found.key.clone(): node(&found)["weight"] } })
             }
             ["getAllMethodRoutes"] => {
-                let routes: BTreeMap<_, _> = steering().await?.method_routes.into_iter().map(|(method, of)| (method, route(&of))).collect();
+                let routes: BTreeMap<_, _> = steering()
+                    .await?
+                    .method_routes
+                    .into_iter()
+                    .map(|(method, of)| (method, route(&of)))
+                    .collect();
                 json!({ "method_routes": Some(routes).filter(|routes| !routes.is_empty()) })
             }
             ["getMethodRoute", method] => {
@@ -158,7 +210,8 @@ impl Call<'_> {
                 let GetRoutingResponse { writers, leader, .. } = all().await?;
                 let describe = |(id, writer): (&String, &WriterRecord)| {
                     let mut json: Value = parse(&sapwood_mesh::codec::encode(writer).ok()?).ok()?;
-                    (json["node_id"], json["status"]) = (json!(id), json!(if *id == leader { "leader" } else { "backup" }));
+                    (json["node_id"], json["status"]) =
+                        (json!(id), json!(if *id == leader { "leader" } else { "backup" }));
                     Some(json)
                 };
                 let writers: Vec<_> = writers.iter().filter_map(describe).collect();
@@ -172,53 +225,127 @@ impl Call<'_> {
         })
     }
 
-    async fn change(&self, verb: &str, chain: String, path: &[&str], body: &[u8]) -> Result<Value, Status> {
+    async fn change(
+        &self,
+        verb: &str,
+        chain: String,
+        path: &[&str],
+        body: &[u8],
+    ) -> Result<Value, Status> {
         let (admin, local) = (&self.admin, path.first().is_some_and(|name| name.contains("Local")));
         let (input, done) = (|| parse::<Input>(body), json!({ "message": "done" }));
-        let named_mirror = || input().map(|Input { address, port, rate_limit, .. }| MirrorRecord { address, port: port.unwrap_or(0), rate_limit });
+        let named_mirror = || {
+            input().map(|Input { address, port, rate_limit, .. }| MirrorRecord {
+                address,
+                port: port.unwrap_or(0),
+                rate_limit,
+            })
+        };
         Ok(match (verb, path) {
             ("POST", ["addNode" | "addLocalNode"]) => {
                 let Input { ip, port, node_type, state, weight, node_key: key, .. } = input()?;
-                let record = NodeRecord { address: ip.unwrap_or_default(), port: port.unwrap_or(0), pool: node_type, state, weight, ..Default::default() };
-                let added = admin.add_node(self.with(AddNodeRequest { chain, key, node: Some(record), local })).await?;
+                let record = NodeRecord {
+                    address: ip.unwrap_or_default(),
+                    port: port.unwrap_or(0),
+                    pool: node_type,
+                    state,
+                    weight,
+                    ..Default::default()
+                };
+                let added = admin
+                    .add_node(self.with(AddNodeRequest { chain, key, node: Some(record), local }))
+                    .await?;
                 node(&added.into_inner().node.unwrap_or_default())
             }
             ("PUT", ["updateNode", key]) => {
                 let Input { ip: address, port, .. } = input()?;
-                let moved = admin.update_node(self.with(UpdateNodeRequest { chain, key: key.to_string(), address, port })).await?;
+                let moved = admin
+                    .update_node(self.with(UpdateNodeRequest {
+                        chain,
+                        key: key.to_string(),
+                        address,
+                        port,
+                    }))
+                    .await?;
                 node(&moved.into_inner().node.unwrap_or_default())
             }
-            ("DELETE", ["deleteNode" | "deleteLocalNode", key]) => {
-                admin.delete_node(self.with(DeleteNodeRequest { chain, key: key.to_string(), local })).await.map(|_| done)?
-            }
+            ("DELETE", ["deleteNode" | "deleteLocalNode", key]) => admin
+                .delete_node(self.with(DeleteNodeRequest { chain, key: key.to_string(), local }))
+                .await
+                .map(|_| done)?,
             ("POST", ["setWeight"]) | ("DELETE", ["deleteWeight"]) => {
-                let (key, weight) = (self.query("node"), (verb == "POST").then(|| parse(self.query("weight").as_bytes())).transpose()?);
-                admin.set_weight(self.with(SetWeightRequest { chain, key: key.clone(), weight })).await?;
+                let (key, weight) = (
+                    self.query("node"),
+                    (verb == "POST").then(|| parse(self.query("weight").as_bytes())).transpose()?,
+                );
+                admin
+                    .set_weight(self.with(SetWeightRequest { chain, key: key.clone(), weight }))
+                    .await?;
                 json!({ "node": key, "weight": weight.unwrap_or(100), "message": "done" })
             }
             ("POST", [name @ ("addMethodRoute" | "removeMethodRoute")]) => {
-                let Input { method, include_node_keys: include, exclude_node_keys: exclude, .. } = input()?;
-                let keys = MethodRoute { include: include.unwrap_or_default(), exclude: exclude.unwrap_or_default() };
-                let edit = Some(if *name == "addMethodRoute" { Edit::Add(keys) } else { Edit::Remove(keys) });
-                let left = admin.edit_method_route(self.with(EditMethodRouteRequest { chain, method: method.clone(), edit })).await?;
+                let Input {
+                    method, include_node_keys: include, exclude_node_keys: exclude, ..
+                } = input()?;
+                let keys = MethodRoute {
+                    include: include.unwrap_or_default(),
+                    exclude: exclude.unwrap_or_default(),
+                };
+                let edit = Some(if *name == "addMethodRoute" {
+                    Edit::Add(keys)
+                } else {
+                    Edit::Remove(keys)
+                });
+                let left = admin
+                    .edit_method_route(self.with(EditMethodRouteRequest {
+                        chain,
+                        method: method.clone(),
+                        edit,
+                    }))
+                    .await?;
                 let MethodRoute { include, exclude } = left.into_inner().route.unwrap_or_default();
                 json!({ "method": method, "include_node_keys": include, "exclude_node_keys": exclude })
             }
             ("DELETE", ["deleteMethodRoute", method]) => {
-                let request = EditMethodRouteRequest { chain, method: method.to_string(), edit: Some(Edit::Clear(true)) };
+                let request = EditMethodRouteRequest {
+                    chain,
+                    method: method.to_string(),
+                    edit: Some(Edit::Clear(true)),
+                };
                 admin.edit_method_route(self.with(request)).await.map(|_| done)?
             }
             ("POST", ["addMirror" | "addLocalMirror"]) => {
-                admin.add_mirror(self.with(AddMirrorRequest { chain, mirror: Some(named_mirror()?), local })).await?;
+                admin
+                    .add_mirror(self.with(AddMirrorRequest {
+                        chain,
+                        mirror: Some(named_mirror()?),
+                        local,
+                    }))
+                    .await?;
                 json!({ "message": "done", "mirror": mirror(&named_mirror()?) })
             }
-            ("DELETE", [name @ ("deleteMirror" | "deleteLocalMirror" | "deleteAllMirrors" | "deleteAllLocalMirrors")]) => {
+            (
+                "DELETE",
+                [
+                    name @ ("deleteMirror"
+                    | "deleteLocalMirror"
+                    | "deleteAllMirrors"
+                    | "deleteAllLocalMirrors"),
+                ],
+            ) => {
                 let mirror = (!name.contains("All")).then(named_mirror).transpose()?;
-                admin.delete_mirror(self.with(DeleteMirrorRequest { chain, mirror, local })).await.map(|_| done)?
+                admin
+                    .delete_mirror(self.with(DeleteMirrorRequest { chain, mirror, local }))
+                    .await
+                    .map(|_| done)?
             }
             ("POST", ["writers", "switchLeader"]) => {
                 let publisher = input()?.new_leader;
-                let old = admin.switch_leader(self.with(SwitchLeaderRequest { chain, publisher: publisher.clone() })).await?;
+                let old = admin
+                    .switch_leader(
+                        self.with(SwitchLeaderRequest { chain, publisher: publisher.clone() }),
+                    )
+                    .await?;
                 json!({ "success": true, "message": "done", "old_leader": old.into_inner().previous, "new_leader": publisher })
             }
             _ => return Err(Status::unimplemented("")),

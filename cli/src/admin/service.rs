@@ -24,7 +24,8 @@ impl Admin {
     /// The request's message, if its caller may make it. On loopback anyone may read.
     fn allow<T>(&self, request: Request<T>, intent: Intent) -> Result<T, Status> {
         let ports = &self.0.settings.ports;
-        let (token, on_loopback) = (ports.admin_token.as_ref(), ports.admin_listen.ip().is_loopback());
+        let (token, on_loopback) =
+            (ports.admin_token.as_ref(), ports.admin_listen.ip().is_loopback());
         if token.is_none() && !on_loopback {
             let why = "this admin port is not on loopback, so it takes calls only when it is started with --admin-token";
             return Err(Status::permission_denied(why));
@@ -39,8 +40,14 @@ impl Admin {
         let (process, chains) = (&self.0, self.0.chains());
         let key = match select_chain(chain, chains.iter().map(|key| (key, key))) {
             Ok(key) => key.clone(),
-            Err(ChainKeyError::Unknown(key)) if may_be_new && !process.settings.seams.etcd.is_empty() => key,
-            Err(error @ ChainKeyError::Unknown(_)) => return Err(Status::not_found(error.to_string())),
+            Err(ChainKeyError::Unknown(key))
+                if may_be_new && !process.settings.seams.etcd.is_empty() =>
+            {
+                key
+            }
+            Err(error @ ChainKeyError::Unknown(_)) => {
+                return Err(Status::not_found(error.to_string()));
+            }
             Err(error) => return Err(Status::invalid_argument(error.to_string())),
         };
         Ok(Routing {
@@ -75,7 +82,10 @@ impl AdminService for Admin {
         Ok(RecoverResponse { halt: Some(halt) }.into())
     }
 
-    async fn switch_leader(&self, request: Request<SwitchLeaderRequest>) -> Replied<SwitchLeaderResponse> {
+    async fn switch_leader(
+        &self,
+        request: Request<SwitchLeaderRequest>,
+    ) -> Replied<SwitchLeaderResponse> {
         let SwitchLeaderRequest { chain, publisher } = self.allow(request, Intent::Change)?;
         let directory = self.routing(&chain, false)?.directory;
         let previous = directory.switch_leader(&publisher).await.map_err(failed)?;
@@ -85,37 +95,71 @@ impl AdminService for Admin {
 
     async fn reload(&self, request: Request<ReloadRequest>) -> Replied<ReloadResponse> {
         self.allow(request, Intent::Change)?;
-        self.0.reload().map(Into::into).map_err(|error| Status::invalid_argument(format!("{error:#}")))
+        self.0
+            .reload()
+            .map(Into::into)
+            .map_err(|error| Status::invalid_argument(format!("{error:#}")))
     }
 
-    async fn get_routing(&self, request: Request<GetRoutingRequest>) -> Replied<GetRoutingResponse> {
+    async fn get_routing(
+        &self,
+        request: Request<GetRoutingRequest>,
+    ) -> Replied<GetRoutingResponse> {
         Ok(self.routing(&self.allow(request, Intent::Read)?.chain, false)?.get().await?.into())
     }
 
-    async fn choose_node(&self, request: Request<ChooseNodeRequest>) -> Replied<ChooseNodeResponse> {
+    async fn choose_node(
+        &self,
+        request: Request<ChooseNodeRequest>,
+    ) -> Replied<ChooseNodeResponse> {
         let request = self.allow(request, Intent::Read)?;
-        let (routing, pool) = (self.routing(&request.chain, false)?, Some(request.pool()).filter(|pool| *pool != Pool::Unspecified));
-        let key = self.0.gateway.as_ref().and_then(|gateway| gateway.choose(&routing.directory.chain, pool));
-        let node = routing.get().await?.nodes.into_iter().find(|node| Some(&node.key) == key.as_ref());
+        let (routing, pool) = (
+            self.routing(&request.chain, false)?,
+            Some(request.pool()).filter(|pool| *pool != Pool::Unspecified),
+        );
+        let key = self
+            .0
+            .gateway
+            .as_ref()
+            .and_then(|gateway| gateway.choose(&routing.directory.chain, pool));
+        let node =
+            routing.get().await?.nodes.into_iter().find(|node| Some(&node.key) == key.as_ref());
         Ok(ChooseNodeResponse { node }.into())
     }
 
     async fn add_node(&self, request: Request<AddNodeRequest>) -> Replied<AddNodeResponse> {
         let AddNodeRequest { chain, key, node, local } = self.allow(request, Intent::Change)?;
-        let node = self.routing(&chain, true)?.add_node(key, node.unwrap_or_default(), local).await?;
+        let node =
+            self.routing(&chain, true)?.add_node(key, node.unwrap_or_default(), local).await?;
         Ok(AddNodeResponse { node: Some(node) }.into())
     }
 
-    async fn update_node(&self, request: Request<UpdateNodeRequest>) -> Replied<UpdateNodeResponse> {
-        let UpdateNodeRequest { chain, key, address, port } = self.allow(request, Intent::Change)?;
+    async fn update_node(
+        &self,
+        request: Request<UpdateNodeRequest>,
+    ) -> Replied<UpdateNodeResponse> {
+        let UpdateNodeRequest { chain, key, address, port } =
+            self.allow(request, Intent::Change)?;
         if address.is_none() && port.is_none() {
             return Err(Status::invalid_argument("give an address, a port or both"));
         }
-        let moved = |old: NodeRecord| Some(NodeRecord { address: address.clone().unwrap_or(old.address.clone()), port: port.unwrap_or(old.port), ..old });
-        Ok(UpdateNodeResponse { node: Some(self.routing(&chain, false)?.change_node(&key, false, moved).await?) }.into())
+        let moved = |old: NodeRecord| {
+            Some(NodeRecord {
+                address: address.clone().unwrap_or(old.address.clone()),
+                port: port.unwrap_or(old.port),
+                ..old
+            })
+        };
+        Ok(UpdateNodeResponse {
+            node: Some(self.routing(&chain, false)?.change_node(&key, false, moved).await?),
+        }
+        .into())
     }
 
-    async fn delete_node(&self, request: Request<DeleteNodeRequest>) -> Replied<DeleteNodeResponse> {
+    async fn delete_node(
+        &self,
+        request: Request<DeleteNodeRequest>,
+    ) -> Replied<DeleteNodeResponse> {
         let DeleteNodeRequest { chain, key, local } = self.allow(request, Intent::Change)?;
         self.routing(&chain, false)?.change_node(&key, local, |_| None).await?;
         Ok(DeleteNodeResponse {}.into())
@@ -127,10 +171,17 @@ impl AdminService for Admin {
         Ok(SetWeightResponse {}.into())
     }
 
-    async fn edit_method_route(&self, request: Request<EditMethodRouteRequest>) -> Replied<EditMethodRouteResponse> {
+    async fn edit_method_route(
+        &self,
+        request: Request<EditMethodRouteRequest>,
+    ) -> Replied<EditMethodRouteResponse> {
         let EditMethodRouteRequest { chain, method, edit } = self.allow(request, Intent::Change)?;
-        let edit = edit.ok_or_else(|| Status::invalid_argument("give one of add, remove and clear"))?;
-        Ok(EditMethodRouteResponse { route: Some(self.routing(&chain, false)?.edit_route(&method, edit).await?) }.into())
+        let edit =
+            edit.ok_or_else(|| Status::invalid_argument("give one of add, remove and clear"))?;
+        Ok(EditMethodRouteResponse {
+            route: Some(self.routing(&chain, false)?.edit_route(&method, edit).await?),
+        }
+        .into())
     }
 
     async fn add_mirror(&self, request: Request<AddMirrorRequest>) -> Replied<AddMirrorResponse> {
@@ -139,7 +190,10 @@ impl AdminService for Admin {
         Ok(AddMirrorResponse {}.into())
     }
 
-    async fn delete_mirror(&self, request: Request<DeleteMirrorRequest>) -> Replied<DeleteMirrorResponse> {
+    async fn delete_mirror(
+        &self,
+        request: Request<DeleteMirrorRequest>,
+    ) -> Replied<DeleteMirrorResponse> {
         let DeleteMirrorRequest { chain, mirror, local } = self.allow(request, Intent::Change)?;
         self.routing(&chain, false)?.delete_mirror(mirror.as_ref(), local).await?;
         Ok(DeleteMirrorResponse {}.into())

@@ -49,7 +49,8 @@ pub(super) async fn keep(process: &Process, demo: Option<Member>) -> Result<Infa
         named.extend(joined.iter().cloned());
         let gone: Vec<_> = named.drain(..).filter(|member| !wanted.contains(member)).collect();
         // Those that replace them get a moment to join first. One that only changes its pool cannot wait.
-        let stays = |member: &&Member| wanted.iter().any(|new| new.endpoint.id() == member.endpoint.id());
+        let stays =
+            |member: &&Member| wanted.iter().any(|new| new.endpoint.id() == member.endpoint.id());
         gone.iter().filter(stays).for_each(|member| process.remove(member));
         let leave = async {
             sleep(if gone.is_empty() { Duration::ZERO } else { OVERLAP }).await;

@@ -3,6 +3,7 @@
 mod backends;
 mod demo;
 mod execution;
+mod indexing;
 mod peers;
 mod ports;
 mod process;
@@ -40,6 +41,7 @@ pub(crate) enum Roles {
     Checker,
     Publisher,
     Node,
+    Indexer,
 }
 
 impl Roles {
@@ -53,6 +55,7 @@ pub(crate) fn check(settings: &Settings) -> Result<Seams> {
     settings.backends.members()?;
     settings.gateway_config(String::new())?;
     settings.execution.genesis()?;
+    indexing::check(settings)?;
     ports::acceptor(&settings.ports)?;
     peers::access(&settings.ports)?;
     Ok(Seams::open(settings.seams_config()?)?)
@@ -105,6 +108,7 @@ pub(crate) async fn run(roles: Roles, settings: Settings) -> Result<()> {
     let outcome = tokio::select! {
         Err(error) = backends::keep(&process, demo) => Err(error),
         () = reloads => Ok(()),
+        Err(error) = process.indexers.run(&process) => Err(error),
         () = greet => Ok(()),
         never = progress::show(&process) => match never {},
         () = asked => Ok(()),
@@ -134,6 +138,9 @@ fn drain(process: &Process) -> Duration {
 
 /// Whether there is nothing else to run. Fails for roles that could never have a chain.
 fn needs_demo(roles: Roles, settings: &Settings) -> Result<bool> {
+    if roles == Roles::Indexer {
+        return Ok(false);
+    }
     let has_backends = !settings.backends.members()?.is_empty();
     let (has_etcd, has_ids) =
         (!settings.seams.etcd.is_empty(), !settings.backends.chain_id.is_empty());

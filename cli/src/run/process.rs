@@ -22,7 +22,9 @@ use tokio_util::sync::CancellationToken;
 use tower::{BoxError, ServiceExt};
 
 use super::{
-    Roles, execution, peers,
+    Roles, execution,
+    indexing::Indexers,
+    peers,
     ports::{Ports, host_name},
 };
 use crate::settings::Settings;
@@ -34,11 +36,12 @@ pub(crate) struct Process {
     pub(super) roles: Roles,
     pub(crate) gateway: Option<Gateway>,
     pub(super) checkers: Checkers,
+    pub(super) indexers: Indexers,
     /// The settings of the last reload.
     pub(super) reloaded: Mutex<Option<Settings>>,
     /// The backends that those name.
     pub(super) wanted: watch::Sender<Vec<Member>>,
-    /// With this the gateway lets in the other roles of this process.
+    /// With this the gateway lets in other roles.
     pub(super) own_key: String,
     /// Set once it has been asked to stop.
     pub(crate) draining: AtomicBool,
@@ -87,7 +90,9 @@ impl Process {
         }
 
         let (mut metrics, checkers) = (Registry::default(), Checkers::default());
-        let (mut gateway, own_key) = (None, format!("{:x}", rand::random::<u128>()));
+        let shared_key = settings.ports.cluster_token.as_ref().map(|token| token.reveal());
+        let own_key = shared_key.unwrap_or_else(|| format!("{:x}", rand::random::<u128>()));
+        let mut gateway = None;
         sapwood_upstream::set_budgets(settings.clients.budget.clone());
         if roles.include(Roles::Gateway) {
             let direct = Transport::new(checkers.service().map_err(BoxError::from));
@@ -97,7 +102,10 @@ impl Process {
             config.access.trust_own(&own_key);
             let gateway = gateway.insert(Gateway::new(config, &mut metrics, dialer, stop.clone()));
             if let Some(topic) = settings.usage_topic()? {
-                gateway.report_usage(topic, std::time::Duration::from_millis(settings.records.usage_interval_ms));
+                gateway.report_usage(
+                    topic,
+                    std::time::Duration::from_millis(settings.records.usage_interval_ms),
+                );
             }
             if roles == Roles::Gateway && clustered && settings.backends.chain_id.is_empty() {
                 gateway.discover(seams.registry()?);
@@ -108,7 +116,15 @@ impl Process {
             .then(|| sapwood_publisher::Metrics::register(&mut metrics));
         let node_metrics =
             roles.include(Roles::Node).then(|| sapwood_node::Metrics::register(&mut metrics));
+        let own = ports.client.as_ref().filter(|_| roles == Roles::All);
+        let access = sapwood_sdk::Access { token: Some(own_key.clone()), ca_pem: None };
+        let own = own.map(|port| (port.url(), access));
+        let indexers = Indexers::new(roles, &settings, own, &mut metrics, stop.clone())?;
+        if let Some((gateway, index)) = gateway.as_ref().zip(indexers.transport()) {
+            gateway.use_index(index);
+        }
         Ok(Self {
+            indexers,
             genesis: settings.execution.genesis()?,
             node_metrics,
             reloaded: Mutex::default(),
@@ -207,7 +223,8 @@ impl Process {
     /// Takes a configured backend out of its chain.
     pub(super) fn remove(&self, member: &Member) {
         self.set_problem(member.endpoint.id(), None);
-        for list in self.chains.lock().values().flat_map(|chain| [&chain.upstreams, &chain.members]) {
+        for list in self.chains.lock().values().flat_map(|chain| [&chain.upstreams, &chain.members])
+        {
             list.send_modify(|members| members.retain(|known| known != member));
         }
     }
@@ -232,6 +249,7 @@ impl Process {
     pub(crate) fn chains(&self) -> Vec<ChainKey> {
         let mut keys: BTreeSet<_> = self.gateway.iter().flat_map(Gateway::chains).collect();
         keys.extend(self.chains.lock().keys().cloned());
+        keys.extend(self.indexers.chains());
         keys.into_iter().collect()
     }
 
@@ -246,6 +264,7 @@ impl Process {
             chain.checker.inspect(|checker| checker.report(&mut status));
             chain.publisher.inspect(|publisher| publisher.report(&mut status));
         }
+        self.indexers.report(key, &mut status);
         status
     }
 
@@ -267,6 +286,7 @@ impl Process {
 
     /// Resolves once every role has stopped and given up its leadership.
     pub(super) async fn stopped(&self) {
+        self.indexers.stopped().await;
         let chains: Vec<_> = self.chains.lock().values().cloned().collect();
         if let Some(gateway) = &self.gateway {
             gateway.stopped().await;

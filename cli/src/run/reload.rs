@@ -11,9 +11,14 @@ impl Process {
     pub(crate) fn reload(&self) -> Result<ReloadResponse> {
         let outcome = self.try_reload();
         match &outcome {
-            Ok(ReloadResponse { need_restart, .. }) if need_restart.is_empty() => tracing::info!("reloaded the settings"),
+            Ok(ReloadResponse { need_restart, .. }) if need_restart.is_empty() => {
+                tracing::info!("reloaded the settings")
+            }
             Ok(ReloadResponse { need_restart, .. }) => {
-                tracing::warn!("reloaded the settings; these need a restart: {}", need_restart.join(", "));
+                tracing::warn!(
+                    "reloaded the settings; these need a restart: {}",
+                    need_restart.join(", ")
+                );
             }
             Err(error) => tracing::error!("the settings stay as they were: {error:#}"),
         }

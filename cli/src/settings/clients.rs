@@ -11,7 +11,10 @@ use serde::Serialize;
 use super::{
     keys,
     roles::bytes,
-    values::{Secret, millis, name, named_number, network, number, origin, pattern, per_second, positive, ratio},
+    values::{
+        Secret, millis, name, named_number, network, number, origin, pattern, per_second, positive,
+        ratio,
+    },
 };
 
 #[derive(Args, Serialize)]
@@ -161,7 +164,8 @@ impl Clients {
         access.jwt = self.jwt()?;
         access.client_rate = self.client_rate;
         access.cors_origins.clone_from(&self.cors_origin);
-        access.trusted_proxies = self.trusted_proxy.iter().map(|net| net.parse()).collect::<Result<_, _>>()?;
+        access.trusted_proxies =
+            self.trusted_proxy.iter().map(|net| net.parse()).collect::<Result<_, _>>()?;
         if let Some(path) = &self.api_keys {
             keys::read(path, &mut access)?;
         }
@@ -176,8 +180,11 @@ impl Clients {
                 Jwt::with_secret(secret.reveal().as_bytes())
             }
             (None, Some(path)) => {
-                let unusable = || format!("cannot read an RSA, EC or Ed25519 public key from {}", path.display());
-                Jwt::with_public_key(super::file::text(path).with_context(unusable)?.as_bytes()).with_context(unusable)?
+                let unusable = || {
+                    format!("cannot read an RSA, EC or Ed25519 public key from {}", path.display())
+                };
+                Jwt::with_public_key(super::file::text(path).with_context(unusable)?.as_bytes())
+                    .with_context(unusable)?
             }
             (None, None) if issuer.or(audience).is_none() => return Ok(None),
             _ => bail!("JWTs need one of --jwt-secret and --jwt-public-key"),

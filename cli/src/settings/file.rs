@@ -37,10 +37,12 @@ pub(super) fn read(path: &Path, command: &Command, warnings: &mut Vec<String>) -
     let names = || {
         let own = layers::settings(command).filter(|(name, _)| *name != "config");
         let flat = own.map(|(name, arg)| (name, layers::is_list(arg))).chain(leafage::keys());
-        flat.map(|(name, list)| (name, if list { Shape::List } else { Shape::One })).chain(proxy::keys())
+        flat.map(|(name, list)| (name, if list { Shape::List } else { Shape::One }))
+            .chain(proxy::keys())
     };
     let shape = |key: &str| {
-        let holds = |(name, _): (&str, _)| name.strip_prefix(key).is_some_and(|rest| rest.starts_with('.'));
+        let holds =
+            |(name, _): (&str, _)| name.strip_prefix(key).is_some_and(|rest| rest.starts_with('.'));
         let own = names().find(|(name, _)| *name == key).map(|(_, shape)| shape);
         own.or(names().any(holds).then_some(Shape::Section))
     };
@@ -65,7 +67,11 @@ pub(super) fn read(path: &Path, command: &Command, warnings: &mut Vec<String>) -
                 || "`sapwood up --help` lists them".to_owned(),
                 |name| format!("did you mean `{name}`?"),
             );
-            bail!("{}: unknown setting `{}`; {hint}", at(line), key.split('.').map(quotable).collect::<Vec<_>>().join("."));
+            bail!(
+                "{}: unknown setting `{}`; {hint}",
+                at(line),
+                key.split('.').map(quotable).collect::<Vec<_>>().join(".")
+            );
         };
         if seen.contains(&key) {
             bail!("{}: `{key}` is given twice", at(line));
@@ -123,22 +129,29 @@ impl<'de> Visitor<'de> for Mapping<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut entries = Vec::new();
         while let Some(key) = map.next_key::<Spanned<String>>()? {
-            let (key, line) = (self.path.clone() + &key.value.replace('-', "_"), key.referenced.line());
-            let values = match (self.shape)(&key) {
-                Some(Shape::Section) => {
-                    entries.extend(map.next_value_seed(Mapping { shape: self.shape, path: format!("{key}.") })?);
-                    Vec::new()
-                }
-                Some(Shape::List) => {
-                    let Spanned { value, referenced, defined } = map.next_value()?;
-                    match value {
-                        List::One(text) => vec![Spanned::new(text, referenced, defined)],
-                        List::Many(items) => items,
+            let (key, line) =
+                (self.path.clone() + &key.value.replace('-', "_"), key.referenced.line());
+            let values =
+                match (self.shape)(&key) {
+                    Some(Shape::Section) => {
+                        entries.extend(map.next_value_seed(Mapping {
+                            shape: self.shape,
+                            path: format!("{key}."),
+                        })?);
+                        Vec::new()
                     }
-                }
-                Some(Shape::One) => map.next_value::<Option<_>>()?.into_iter().collect(),
-                Some(Shape::Ignored) | None => map.next_value::<IgnoredAny>().map(|_| Vec::new())?,
-            };
+                    Some(Shape::List) => {
+                        let Spanned { value, referenced, defined } = map.next_value()?;
+                        match value {
+                            List::One(text) => vec![Spanned::new(text, referenced, defined)],
+                            List::Many(items) => items,
+                        }
+                    }
+                    Some(Shape::One) => map.next_value::<Option<_>>()?.into_iter().collect(),
+                    Some(Shape::Ignored) | None => {
+                        map.next_value::<IgnoredAny>().map(|_| Vec::new())?
+                    }
+                };
             entries.push(Entry { key, line, values });
         }
         Ok(entries)

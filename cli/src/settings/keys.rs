@@ -29,8 +29,9 @@ struct Client {
 pub(super) fn read(path: &Path, access: &mut Access) -> Result<()> {
     let (text, shown) = (file::text(path), path.display());
     let text = text.with_context(|| format!("cannot read {shown}"))?;
-    let clients: Vec<Client> = serde_saphyr::from_str(&text)
-        .map_err(|error| anyhow!("{shown}:{}: {FORM}", error.location().map_or(1, |at| at.line())))?;
+    let clients: Vec<Client> = serde_saphyr::from_str(&text).map_err(|error| {
+        anyhow!("{shown}:{}: {FORM}", error.location().map_or(1, |at| at.line()))
+    })?;
     // An empty file would let everyone in.
     ensure!(!clients.is_empty(), "{shown}: {FORM}");
     let mut seen = BTreeSet::new();
@@ -40,12 +41,16 @@ pub(super) fn read(path: &Path, access: &mut Access) -> Result<()> {
             values::method(method).map_err(|expected| anyhow!("{at}: {expected}"))?;
         }
         if let Some(key) = &key {
-            let plain = key.len() >= SHORTEST_KEY && key.bytes().all(|byte| byte.is_ascii_graphic());
+            let plain =
+                key.len() >= SHORTEST_KEY && key.bytes().all(|byte| byte.is_ascii_graphic());
             ensure!(plain, "{at}: a key is {SHORTEST_KEY} or more ASCII characters, with no space");
             ensure!(seen.insert(key.clone()), "{at}: another client has the same key");
         }
         ensure!(key.is_some() || access.jwt.is_some(), "{at}: this client has no `key`");
-        access.grant(Grant { name: name.value, allow, deny, rate: rate.map(Into::into) }, key.as_slice());
+        access.grant(
+            Grant { name: name.value, allow, deny, rate: rate.map(Into::into) },
+            key.as_slice(),
+        );
     }
     Ok(())
 }

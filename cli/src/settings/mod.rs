@@ -3,6 +3,7 @@
 mod clients;
 mod execution;
 mod file;
+mod indexing;
 mod keys;
 mod layers;
 mod leafage;
@@ -81,6 +82,9 @@ pub(crate) struct Settings {
     #[command(flatten)]
     #[serde(flatten)]
     pub(crate) execution: execution::Execution,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub(crate) indexing: indexing::Indexing,
 }
 
 #[derive(Args, Serialize)]
@@ -182,14 +186,29 @@ impl Settings {
     /// The settings that differ in `new`: those that a reload puts in force, and the rest.
     pub(crate) fn changes(&self, new: &Self) -> Result<(Vec<String>, Vec<String>)> {
         const FIXED: [&str; 11] = [
-            "max_bundle", "cache_mb", "disk_cache_mb", "drain_delay_ms", "max_backend_calls", "max_reply_mb", "state_window",
-            "trace_ratio", "usage_interval_ms", "usage_kafka", "usage_topic",
+            "max_bundle",
+            "cache_mb",
+            "disk_cache_mb",
+            "drain_delay_ms",
+            "max_backend_calls",
+            "max_reply_mb",
+            "state_window",
+            "trace_ratio",
+            "usage_interval_ms",
+            "usage_kafka",
+            "usage_topic",
         ];
-        let mut live = [values_of(&self.gateway)?, values_of(&self.clients)?, values_of(&self.records)?].into_iter().flatten().map(|(name, _)| name).collect::<Vec<_>>();
+        let mut live =
+            [values_of(&self.gateway)?, values_of(&self.clients)?, values_of(&self.records)?]
+                .into_iter()
+                .flatten()
+                .map(|(name, _)| name)
+                .collect::<Vec<_>>();
         live.retain(|name| !FIXED.contains(&name.as_str()) && name != "otlp_url");
         live.extend(["upstream", "state", "archive", "fallback"].map(String::from));
         let old = values_of(self)?;
-        let changed = values_of(new)?.into_iter().filter(|(name, value)| old.get(name) != Some(value));
+        let changed =
+            values_of(new)?.into_iter().filter(|(name, value)| old.get(name) != Some(value));
         Ok(changed.map(|(name, _)| name).partition(|name| live.contains(name)))
     }
 

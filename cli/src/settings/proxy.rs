@@ -33,8 +33,18 @@ const RENAMED: [(&str, Shape, &str, Option<&str>); 19] = [
     ("proxy_config.processor.method_name_checker.denied_regexp", One, "deny_pattern", Some(NAMES)),
     ("proxy_config.processor.observability_log.enable_error_log", One, "log_errors", Some(LOG)),
     ("proxy_config.processor.observability_log.slow_threshold.default", One, "slow_ms", Some(LOG)),
-    ("proxy_config.processor.observability_log.slow_threshold.rpc_methods", List, "method_slow_ms", Some(LOG)),
-    ("proxy_config.processor.block_range_query_limit.recent_blocks", One, "recent_blocks", Some(RANGE)),
+    (
+        "proxy_config.processor.observability_log.slow_threshold.rpc_methods",
+        List,
+        "method_slow_ms",
+        Some(LOG),
+    ),
+    (
+        "proxy_config.processor.block_range_query_limit.recent_blocks",
+        One,
+        "recent_blocks",
+        Some(RANGE),
+    ),
     ("proxy_config.observability.trace.sampling_ratio", One, "trace_ratio", Some(TRACE)),
 ];
 const COLLECTOR: &str = "proxy_config.observability.trace.otlp_endpoint";
@@ -80,28 +90,46 @@ pub(super) fn keys<'a>() -> impl Iterator<Item = (&'a str, Shape)> {
 }
 
 /// Replaces those keys in what a file gave. `typed` has all its keys, even those with no value.
-pub(super) fn translate(layer: &mut Layer, typed: &[String], file: &Origin, warnings: &mut Vec<String>) -> Result<()> {
+pub(super) fn translate(
+    layer: &mut Layer,
+    typed: &[String],
+    file: &Origin,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
     let mut on = vec![None];
     for switch in [LOG, NAMES, RANGE, TRACE] {
         match layer.remove(switch).as_deref() {
-            Some([Given { text, .. }]) if text.eq_ignore_ascii_case("true") => on.push(Some(switch)),
-            Some([Given { text, origin }]) if !text.eq_ignore_ascii_case("false") => bail!("{origin}: expected true or false"),
+            Some([Given { text, .. }]) if text.eq_ignore_ascii_case("true") => {
+                on.push(Some(switch))
+            }
+            Some([Given { text, origin }]) if !text.eq_ignore_ascii_case("false") => {
+                bail!("{origin}: expected true or false")
+            }
             _ => {}
         }
     }
-    for (key, _, ours, switch) in RENAMED.into_iter().chain([(COLLECTOR, One, "otlp_url", Some(TRACE))]) {
+    for (key, _, ours, switch) in
+        RENAMED.into_iter().chain([(COLLECTOR, One, "otlp_url", Some(TRACE))])
+    {
         let Some(mut values) = layer.remove(key).filter(|_| on.contains(&switch)) else { continue };
         // There, zero means that a number is not set.
         values.retain(|given| given.text != "0" && !given.text.ends_with("=0"));
         if let ("usage_interval_ms", [given]) = (ours, &mut values[..]) {
             let time = humantime::parse_duration(&given.text);
-            given.text = time.ok().with_context(|| format!("{}: expected a time, such as 5s", given.origin))?.as_millis().to_string();
+            given.text = time
+                .ok()
+                .with_context(|| format!("{}: expected a time, such as 5s", given.origin))?
+                .as_millis()
+                .to_string();
         }
-        if let Some(both) = (!values.is_empty()).then(|| layer.insert(ours.to_owned(), values)).flatten() {
+        if let Some(both) =
+            (!values.is_empty()).then(|| layer.insert(ours.to_owned(), values)).flatten()
+        {
             bail!("{}: `{ours}` and `{key}` are the same setting; keep one", both[0].origin);
         }
     }
-    let unused: Vec<_> = UNUSED.into_iter().filter(|key| typed.iter().any(|typed| typed == key)).collect();
+    let unused: Vec<_> =
+        UNUSED.into_iter().filter(|key| typed.iter().any(|typed| typed == key)).collect();
     if !unused.is_empty() {
         warnings.push(format!("these settings have no effect: {}", unused.join(", ")));
     }
@@ -110,12 +138,18 @@ pub(super) fn translate(layer: &mut Layer, typed: &[String], file: &Origin, warn
     }
     // A file that lists no denied method denies none.
     let denies_none = typed.iter().any(|key| key == "proxy_config.processor.method_denied");
-    for (ours, default, _) in DEFAULTS.into_iter().filter(|(ours, ..)| !denies_none || *ours != "deny_method").filter(|(.., switch)| on.contains(switch)) {
+    for (ours, default, _) in DEFAULTS
+        .into_iter()
+        .filter(|(ours, ..)| !denies_none || *ours != "deny_method")
+        .filter(|(.., switch)| on.contains(switch))
+    {
         let given = |text: &str| Given { text: text.to_owned(), origin: file.clone() };
         layer.entry(ours.to_owned()).or_insert_with(|| default.split(',').map(given).collect());
     }
     // There, a bare port is on every interface.
-    for (_, values) in layer.iter_mut().filter(|(name, _)| ["listen", "admin_listen"].contains(&name.as_str())) {
+    for (_, values) in
+        layer.iter_mut().filter(|(name, _)| ["listen", "admin_listen"].contains(&name.as_str()))
+    {
         if values[0].text.parse::<u16>().is_ok() {
             values[0].text.insert(0, ':');
         }

@@ -4,7 +4,9 @@ use std::{num::NonZeroU64, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use sapwood_mesh::{Credentials, EtcdConfig, KafkaConfig, S3Config, SeamsConfig, Tls, Topics, UsageTopic};
+use sapwood_mesh::{
+    Credentials, EtcdConfig, KafkaConfig, S3Config, SeamsConfig, Tls, Topics, UsageTopic,
+};
 use serde::Serialize;
 
 use super::{

@@ -188,14 +188,18 @@ pub(crate) fn named_number(text: &str) -> Result<(String, u32), &'static str> {
 /// A network, or one address as a network.
 pub(crate) fn network(text: &str) -> Result<String, &'static str> {
     let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(ipnet::IpNet::from));
-    network.map(|network| network.to_string()).map_err(|_| "expected an address, or a network such as 10.0.0.0/8")
+    network
+        .map(|network| network.to_string())
+        .map_err(|_| "expected an address, or a network such as 10.0.0.0/8")
 }
 
 /// An origin as browsers send it, or `*`.
 pub(crate) fn origin(text: &str) -> Result<String, &'static str> {
     match url::Url::parse(text) {
         _ if text == "*" => Ok(text.to_owned()),
-        Ok(url) if url.origin().is_tuple() && url.path() == "/" => Ok(url.origin().ascii_serialization()),
+        Ok(url) if url.origin().is_tuple() && url.path() == "/" => {
+            Ok(url.origin().ascii_serialization())
+        }
         _ => Err("expected *, or an origin such as https://app.example"),
     }
 }

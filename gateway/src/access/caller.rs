@@ -46,7 +46,8 @@ pub(crate) struct Allowances(moka::sync::Cache<Result<String, IpAddr>, Arc<Allow
 
 impl Default for Allowances {
     fn default() -> Self {
-        let cache = moka::sync::Cache::builder().eviction_policy(moka::policy::EvictionPolicy::lru());
+        let cache =
+            moka::sync::Cache::builder().eviction_policy(moka::policy::EvictionPolicy::lru());
         Self(cache.max_capacity(1 << 18).time_to_idle(Duration::from_secs(60)).build())
     }
 }
@@ -56,7 +57,8 @@ impl Pass {
     pub(crate) fn of(chains: &Chains, head: &Parts) -> Option<Self> {
         let config = chains.config.load();
         let access = &config.access;
-        let matters = access.needs_credential() || access.client_rate.is_some() || config.reporting.is_on();
+        let matters =
+            access.needs_credential() || access.client_rate.is_some() || config.reporting.is_on();
         (matters || chains.usage.is_on()).then(|| Self::read(chains, head))
     }
 
@@ -64,15 +66,22 @@ impl Pass {
         let headers: &HeaderMap = &head.headers;
         let text = |name| headers.get(name)?.to_str().ok();
         let bearer = text(header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
-        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|parts| parts.1);
+        let bearer =
+            bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|parts| parts.1);
         let in_query = || {
             let mut pairs = url::form_urlencoded::parse(head.uri.query()?.as_bytes());
             pairs.find(|(name, _)| name == "key").map(|(_, key)| key.into_owned())
         };
-        let peer = head.extensions.get().map_or(Ipv6Addr::UNSPECIFIED.into(), |Peer(peer)| peer.ip());
-        let tag = |name| Some((name, format!("{:.128}", text(name)?.trim()))).filter(|tag| !tag.1.is_empty());
+        let peer =
+            head.extensions.get().map_or(Ipv6Addr::UNSPECIFIED.into(), |Peer(peer)| peer.ip());
+        let tag = |name| {
+            Some((name, format!("{:.128}", text(name)?.trim()))).filter(|tag| !tag.1.is_empty())
+        };
         Self {
-            credential: text("x-api-key").or(bearer).map(|key| key.trim().to_owned()).or_else(in_query),
+            credential: text("x-api-key")
+                .or(bearer)
+                .map(|key| key.trim().to_owned())
+                .or_else(in_query),
             address: chains.config.load().access.client_address(peer, headers),
             tags: TAGS.into_iter().filter_map(tag).collect(),
         }
@@ -83,19 +92,32 @@ impl Pass {
         let access = &chains.config.load().access;
         let digest = self.credential.as_ref().map(keccak256);
         if digest.is_some() && digest == access.own {
-            return Ok(Arc::new(Caller { pass: self, name: Some("sapwood".into()), grant: None, limit: None }));
+            return Ok(Arc::new(Caller {
+                pass: self,
+                name: Some("sapwood".into()),
+                grant: None,
+                limit: None,
+            }));
         }
-        let (name, grant) = match (digest.and_then(|digest| access.keys.get(&digest)), &self.credential) {
-            _ if !access.needs_credential() => (None, None),
-            (Some(grant), _) => (Some(grant.name.clone()), Some(grant.clone())),
-            (None, None) => return Err(Error::Unauthorized("send a key or token as `Authorization: Bearer`, `x-api-key` or `?key=`")),
-            (None, Some(token)) => {
-                let jwt = access.jwt.as_ref().ok_or(Error::Unauthorized("that is not a valid key"))?;
-                let name = jwt.subject(token)?;
-                let grant = access.grants.iter().find(|grant| grant.name == name).cloned();
-                (Some(name), grant)
-            }
-        };
+        let (name, grant) =
+            match (digest.and_then(|digest| access.keys.get(&digest)), &self.credential) {
+                _ if !access.needs_credential() => (None, None),
+                (Some(grant), _) => (Some(grant.name.clone()), Some(grant.clone())),
+                (None, None) => {
+                    return Err(Error::Unauthorized(
+                        "send a key or token as `Authorization: Bearer`, `x-api-key` or `?key=`",
+                    ));
+                }
+                (None, Some(token)) => {
+                    let jwt = access
+                        .jwt
+                        .as_ref()
+                        .ok_or(Error::Unauthorized("that is not a valid key"))?;
+                    let name = jwt.subject(token)?;
+                    let grant = access.grants.iter().find(|grant| grant.name == name).cloned();
+                    (Some(name), grant)
+                }
+            };
         // One IPv6 subscriber has a whole /64.
         let network = match self.address {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
@@ -103,7 +125,12 @@ impl Pass {
         };
         let rate = grant.as_ref().and_then(|grant| grant.rate).or(access.client_rate);
         let allowance = || chains.allowances.0.get_with(name.clone().ok_or(network), Arc::default);
-        Ok(Arc::new(Caller { limit: rate.map(|rate| (rate, allowance())), pass: self, name, grant }))
+        Ok(Arc::new(Caller {
+            limit: rate.map(|rate| (rate, allowance())),
+            pass: self,
+            name,
+            grant,
+        }))
     }
 
     pub(crate) fn tag(&self, name: &str) -> Option<&str> {
@@ -139,7 +166,8 @@ impl Caller {
             allowance.take(*rate).map_err(Error::RateLimited)?;
         }
         let bars = |grant: &Arc<Grant>| {
-            matches_any(&grant.deny, method) || !grant.allow.is_empty() && !matches_any(&grant.allow, method)
+            matches_any(&grant.deny, method)
+                || !grant.allow.is_empty() && !matches_any(&grant.allow, method)
         };
         match self.grant.as_ref().is_some_and(bars) {
             true => Err(Error::Denied(format!("{method:.128}"))),

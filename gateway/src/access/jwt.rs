@@ -20,7 +20,8 @@ impl Jwt {
 
     /// For tokens that this RSA, EC or Ed25519 key verifies. `None` when `pem` holds no such key.
     pub fn with_public_key(pem: &[u8]) -> Option<Self> {
-        let rsa = DecodingKey::from_rsa_pem(pem).map(|key| Self::new(key, &[RS256, RS384, RS512, PS256]));
+        let rsa =
+            DecodingKey::from_rsa_pem(pem).map(|key| Self::new(key, &[RS256, RS384, RS512, PS256]));
         let ec = |_| DecodingKey::from_ec_pem(pem).map(|key| Self::new(key, &[ES256, ES384]));
         let ed = |_| DecodingKey::from_ed_pem(pem).map(|key| Self::new(key, &[EdDSA]));
         rsa.or_else(ec).or_else(ed).ok()
@@ -28,7 +29,8 @@ impl Jwt {
 
     fn new(key: DecodingKey, algorithms: &[jsonwebtoken::Algorithm]) -> Self {
         let mut validation = Validation::default();
-        (validation.algorithms, validation.validate_nbf, validation.leeway) = (algorithms.into(), true, 5);
+        (validation.algorithms, validation.validate_nbf, validation.leeway) =
+            (algorithms.into(), true, 5);
         Self { key, validation }
     }
 
@@ -50,8 +52,12 @@ impl Jwt {
         decoded.map(|token| token.claims.sub).map_err(|error| {
             Error::Unauthorized(match error.kind() {
                 ErrorKind::ExpiredSignature => "the token has expired",
-                ErrorKind::MissingRequiredClaim(_) | ErrorKind::Json(_) => "the token lacks a claim that is needed",
-                ErrorKind::InvalidAudience | ErrorKind::InvalidIssuer => "the token has another audience or issuer",
+                ErrorKind::MissingRequiredClaim(_) | ErrorKind::Json(_) => {
+                    "the token lacks a claim that is needed"
+                }
+                ErrorKind::InvalidAudience | ErrorKind::InvalidIssuer => {
+                    "the token has another audience or issuer"
+                }
                 _ => "that is not a valid key or token",
             })
         })

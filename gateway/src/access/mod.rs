@@ -50,7 +50,7 @@ impl Access {
         self.grants.push(grant);
     }
 
-    /// Names the key of another role in this process. It has no limits, and makes no key necessary.
+    /// Names the key of the cluster's other roles. It has no limits, and makes no key necessary.
     pub fn trust_own(&mut self, key: &str) {
         self.own = Some(keccak256(key));
     }
@@ -62,7 +62,9 @@ impl Access {
     /// The request's origin, if it has one that may read the reply.
     pub(crate) fn allowed_origin<'a>(&self, headers: &'a HeaderMap) -> Option<&'a HeaderValue> {
         let origin = (!self.cors_origins.is_empty()).then(|| headers.get(header::ORIGIN))??;
-        let matches = |known: &String| known == "*" || known.as_bytes().eq_ignore_ascii_case(origin.as_bytes());
+        let matches = |known: &String| {
+            known == "*" || known.as_bytes().eq_ignore_ascii_case(origin.as_bytes())
+        };
         self.cors_origins.iter().any(matches).then_some(origin)
     }
 
@@ -73,7 +75,10 @@ impl Access {
         let mut address = peer.to_canonical();
         while self.trusted_proxies.iter().any(|proxies| proxies.contains(&address)) {
             let hop = hops.next().unwrap_or_default().trim();
-            match hop.parse().or_else(|_| hop.parse().map(|with_port: std::net::SocketAddr| with_port.ip())) {
+            match hop
+                .parse()
+                .or_else(|_| hop.parse().map(|with_port: std::net::SocketAddr| with_port.ip()))
+            {
                 Ok(hop) => address = IpAddr::to_canonical(&hop),
                 Err(_) => break,
             }

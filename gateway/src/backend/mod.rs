@@ -107,8 +107,12 @@ impl Status {
 
 impl Backend {
     pub(crate) fn new(member: Member, config: &Config, metrics: BackendMetrics) -> Self {
-        let options =
-            Options { max_reply_bytes: config.limits.reply_bytes, query_timeout: PROBE_TIMEOUT, cause: Cause::Probe, bundle: if member.pool == Pool::Fallback { 1 } else { config.limits.bundle } };
+        let options = Options {
+            max_reply_bytes: config.limits.reply_bytes,
+            query_timeout: PROBE_TIMEOUT,
+            cause: Cause::Probe,
+            bundle: if member.pool == Pool::Fallback { 1 } else { config.limits.bundle },
+        };
         let status = Status {
             health: Health::Unknown,
             kind: None,

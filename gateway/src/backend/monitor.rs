@@ -72,7 +72,12 @@ impl Monitor {
                 state.failed_probe(backend, error);
             }
             if state.config.load().reporting.jrpcx {
-                state.metrics.jrpcx().health_check(&state.key, backend.id(), &outcome, started.elapsed());
+                state.metrics.jrpcx().health_check(
+                    &state.key,
+                    backend.id(),
+                    &outcome,
+                    started.elapsed(),
+                );
             }
             let (status, view) = (backend.status.load_full(), state.view.load_full());
             let in_step = status.is_up()

@@ -78,14 +78,20 @@ pub(crate) fn pick<'a>(
 fn balance<'a>(equal: &[&'a Arc<Backend>], how: Balance) -> &'a Arc<Backend> {
     let weight = |backend: &&Arc<Backend>| i64::from(backend.status().steering.weight);
     match how {
-        Balance::LeastLoaded if equal.iter().all(|backend| weight(backend) == weight(&equal[0])) => {
+        Balance::LeastLoaded
+            if equal.iter().all(|backend| weight(backend) == weight(&equal[0])) =>
+        {
             let first = rand::random_range(0..equal.len());
             let second = (first + rand::random_range(1..equal.len())) % equal.len();
             std::cmp::min_by_key(equal[first], equal[second], |backend| backend.load())
         }
-        Balance::LeastLoaded | Balance::Random => equal.choose_weighted(&mut rand::rng(), weight).unwrap_or(&equal[0]),
+        Balance::LeastLoaded | Balance::Random => {
+            equal.choose_weighted(&mut rand::rng(), weight).unwrap_or(&equal[0])
+        }
         Balance::RoundRobin => {
-            let earn = |backend: &&&Arc<Backend>| backend.credit.fetch_add(weight(backend), Relaxed) + weight(backend);
+            let earn = |backend: &&&Arc<Backend>| {
+                backend.credit.fetch_add(weight(backend), Relaxed) + weight(backend)
+            };
             let due = equal.iter().max_by_key(earn).unwrap_or(&equal[0]);
             due.credit.fetch_sub(equal.iter().map(weight).sum(), Relaxed);
             due

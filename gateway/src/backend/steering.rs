@@ -18,9 +18,11 @@ pub(crate) struct Steering {
 
 impl Steering {
     pub(crate) fn of(id: &str, records: &ChainRecords) -> Self {
-        let is_own = |node| Member::from_record(node).is_ok_and(|member| member.endpoint.id() == id);
+        let is_own =
+            |node| Member::from_record(node).is_ok_and(|member| member.endpoint.id() == id);
         let record = records.nodes.iter().find(|(_, node)| is_own(node));
-        let key = record.and_then(|(name, _)| name.split_once('/')).map_or(id, |(_, key)| key).to_owned();
+        let key =
+            record.and_then(|(name, _)| name.split_once('/')).map_or(id, |(_, key)| key).to_owned();
         // Leafage writes a node's own weight as zero when it was given none.
         let own = record.and_then(|(_, node)| node.weight).filter(|weight| *weight > 0);
         let weight = records.routing.weights.get(&key).copied().or(own).unwrap_or(FULL_WEIGHT);
@@ -29,7 +31,8 @@ impl Steering {
             false => !route.include.contains(&key),
         };
         let routes = records.routing.method_routes.iter();
-        let barred = routes.filter(|(_, route)| bars(route)).map(|(method, _)| method.clone()).collect();
+        let barred =
+            routes.filter(|(_, route)| bars(route)).map(|(method, _)| method.clone()).collect();
         Self { key, weight, barred }
     }
 }

@@ -16,17 +16,26 @@ use crate::{error::Error, rpc::output::Output};
 const SENDING: Duration = Duration::from_secs(60);
 const LINGER: Duration = Duration::from_secs(10);
 
-pub(super) async fn read(mut body: Incoming, coding: Option<HeaderValue>, limit: usize) -> Result<Bytes, Error> {
+pub(super) async fn read(
+    mut body: Incoming,
+    coding: Option<HeaderValue>,
+    limit: usize,
+) -> Result<Bytes, Error> {
     // Most bodies arrive whole with their head, and need no timer.
-    let first = body.frame().now_or_never().flatten().and_then(|frame| frame.ok()?.into_data().ok());
+    let first =
+        body.frame().now_or_never().flatten().and_then(|frame| frame.ok()?.into_data().ok());
     let whole = match first.unwrap_or_default() {
         whole if body.is_end_stream() && whole.len() <= limit => whole,
-        start => Box::pin(timeout(SENDING, rest(start.into(), body, limit))).await.map_err(|_| broken())??,
+        start => Box::pin(timeout(SENDING, rest(start.into(), body, limit)))
+            .await
+            .map_err(|_| broken())??,
     };
     let invalid = |reason: String| Error::InvalidRequest(reason.into());
     match coding {
         Some(coding) if coding.as_bytes().eq_ignore_ascii_case(b"gzip") => {
-            let unpack = move || gunzip(&whole, limit).map_err(|why| invalid(format!("cannot unpack it: {why}")));
+            let unpack = move || {
+                gunzip(&whole, limit).map_err(|why| invalid(format!("cannot unpack it: {why}")))
+            };
             Ok(spawn_blocking(unpack).await.map_err(|_| broken())??.into())
         }
         Some(coding) if coding != "identity" => Err(invalid("its encoding is not gzip".into())),

@@ -9,7 +9,11 @@ pub(super) fn preflight(asked: &HeaderMap) -> Response<Body> {
     let headers = response.headers_mut();
     headers.insert(ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, POST"));
     headers.insert(ACCESS_CONTROL_MAX_AGE, HeaderValue::from(7200));
-    headers.extend(asked.get(ACCESS_CONTROL_REQUEST_HEADERS).map(|names| (ACCESS_CONTROL_ALLOW_HEADERS, names.clone())));
+    headers.extend(
+        asked
+            .get(ACCESS_CONTROL_REQUEST_HEADERS)
+            .map(|names| (ACCESS_CONTROL_ALLOW_HEADERS, names.clone())),
+    );
     response
 }
 

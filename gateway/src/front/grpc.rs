@@ -7,6 +7,7 @@ use hyper::body::Incoming;
 use sapwood_sdk::v1::{
     block_service_server::{self, BlockServiceServer},
     checker_service_server::{self, CheckerServiceServer},
+    index_service_server,
     query_service_server::{self, QueryServiceServer},
 };
 use tonic::{Status, body::Body};
@@ -21,6 +22,7 @@ use crate::{access::Pass, chains::Chains, error::Error, query::Queries, stream::
 pub(super) const SERVICES: &[&str] = &[
     block_service_server::SERVICE_NAME,
     checker_service_server::SERVICE_NAME,
+    index_service_server::SERVICE_NAME,
     query_service_server::SERVICE_NAME,
 ];
 
@@ -30,11 +32,19 @@ type Reflection = BoxCloneSyncService<Request<Incoming>, Response<Body>, std::co
 static REFLECTION: LazyLock<[Reflection; 2]> = LazyLock::new(|| {
     let builder = || {
         let files = [sapwood_sdk::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET];
-        let builder = files.into_iter().fold(Builder::configure(), Builder::register_encoded_file_descriptor_set);
-        SERVICES.iter().chain([&health_server::SERVICE_NAME]).fold(builder, |all, name| all.with_service_name(*name))
+        let builder = files
+            .into_iter()
+            .fold(Builder::configure(), Builder::register_encoded_file_descriptor_set);
+        SERVICES
+            .iter()
+            .chain([&health_server::SERVICE_NAME])
+            .fold(builder, |all, name| all.with_service_name(*name))
     };
     let valid = "the descriptors were compiled with this program";
-    [Reflection::new(builder().build_v1().expect(valid)), Reflection::new(builder().build_v1alpha().expect(valid))]
+    [
+        Reflection::new(builder().build_v1().expect(valid)),
+        Reflection::new(builder().build_v1alpha().expect(valid)),
+    ]
 });
 
 pub(super) async fn route(chains: Arc<Chains>, request: Request<Incoming>) -> Response<Body> {
@@ -51,7 +61,9 @@ async fn serve(chains: Arc<Chains>, request: Request<Incoming>) -> Result<Respon
         health_server::SERVICE_NAME => HealthServer::new(Checks(chains)).oneshot(request).await,
         "grpc.reflection.v1.ServerReflection" => REFLECTION[0].clone().oneshot(request).await,
         "grpc.reflection.v1alpha.ServerReflection" => REFLECTION[1].clone().oneshot(request).await,
-        block_service_server::SERVICE_NAME => BlockServiceServer::new(Blocks(chains, admitted()?)).oneshot(request).await,
+        block_service_server::SERVICE_NAME => {
+            BlockServiceServer::new(Blocks(chains, admitted()?)).oneshot(request).await
+        }
         checker_service_server::SERVICE_NAME => {
             admitted()?;
             CheckerServiceServer::new(CheckerRelay(chains)).oneshot(request).await
@@ -59,7 +71,14 @@ async fn serve(chains: Arc<Chains>, request: Request<Incoming>) -> Result<Respon
         // Its calls are admitted one by one, as the JSON-RPC methods that they stand for.
         query_service_server::SERVICE_NAME => {
             let limit = chains.config.load().limits.body_bytes;
-            QueryServiceServer::new(Queries(chains, caller?)).max_decoding_message_size(limit).oneshot(request).await
+            QueryServiceServer::new(Queries(chains, caller?))
+                .max_decoding_message_size(limit)
+                .oneshot(request)
+                .await
+        }
+        index_service_server::SERVICE_NAME => {
+            admitted()?;
+            Ok(super::index::relay(&chains, request.map(Body::new)).await)
         }
         _ => Ok(Status::unimplemented("this port has no such service").into_http()),
     };

@@ -10,7 +10,9 @@ use http::{Response, StatusCode};
 use sapwood_chain::ChainKeyError;
 use sapwood_sdk::v1::{ChainStatus, Health};
 use tonic::{Request, Status, body::Body};
-use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus, health_server};
+use tonic_health::pb::{
+    HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus, health_server,
+};
 
 use super::{grpc::SERVICES, text};
 use crate::{chains::Chains, state::ChainState};
@@ -59,14 +61,22 @@ fn serving(chains: &Chains, service: &str) -> HealthCheckResponse {
 impl health_server::Health for Checks {
     type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
 
-    async fn check(&self, request: Request<HealthCheckRequest>) -> Result<tonic::Response<HealthCheckResponse>, Status> {
+    async fn check(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<tonic::Response<HealthCheckResponse>, Status> {
         match serving(&self.0, &request.get_ref().service) {
-            reply if reply.status() == ServingStatus::ServiceUnknown => Err(Status::not_found("no such service or chain")),
+            reply if reply.status() == ServingStatus::ServiceUnknown => {
+                Err(Status::not_found("no such service or chain"))
+            }
             reply => Ok(reply.into()),
         }
     }
 
-    async fn watch(&self, request: Request<HealthCheckRequest>) -> Result<tonic::Response<Self::WatchStream>, Status> {
+    async fn watch(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<tonic::Response<Self::WatchStream>, Status> {
         let (chains, service, mut last) = (self.0.clone(), request.into_inner().service, None);
         Ok(tonic::Response::new(Box::pin(async_stream::stream! {
             while !chains.stop.is_cancelled() {

@@ -42,7 +42,8 @@ pub(super) async fn answer(chains: &Chains, request: Request<Incoming>) -> Respo
         }
     };
     let (chain, pool) = (chains.select(head.uri.path().trim_matches('/')), pool(&head));
-    let (coding, takes_gzip) = (head.headers.get(header::CONTENT_ENCODING).cloned(), body::takes_gzip(&head.headers));
+    let (coding, takes_gzip) =
+        (head.headers.get(header::CONTENT_ENCODING).cloned(), body::takes_gzip(&head.headers));
     // The head shares hyper's read buffer, which can be reused once nothing else holds it.
     drop(head);
     let read = body::read(incoming, coding, limits.body_bytes).await;
@@ -50,7 +51,8 @@ pub(super) async fn answer(chains: &Chains, request: Request<Incoming>) -> Respo
     let mut exchanged = match (read.and_then(|body| envelope::parse(&body, &limits)), chain) {
         (Ok(envelope), Ok(chain)) => {
             let accounted = caller.clone().map(|caller| (caller, chain.clone(), Instant::now()));
-            let exchanged = exchange::run(Client { chain, pool, caller, message: None }, envelope).await;
+            let exchanged =
+                exchange::run(Client { chain, pool, caller, message: None }, envelope).await;
             if let Some((caller, chain, started)) = accounted {
                 chains.account(&chain, &caller, size, &exchanged, started.elapsed());
             }
@@ -68,7 +70,9 @@ pub(super) async fn answer(chains: &Chains, request: Request<Incoming>) -> Respo
     response
 }
 
-pub(super) fn response(Exchanged { output, status, answer, retry_after, .. }: Exchanged) -> Response<Body> {
+pub(super) fn response(
+    Exchanged { output, status, answer, retry_after, .. }: Exchanged,
+) -> Response<Body> {
     let mut response = respond(status, "application/json", Body::new(output));
     let headers = response.headers_mut();
     if let Some(answer) = answer {
@@ -77,7 +81,9 @@ pub(super) fn response(Exchanged { output, status, answer, retry_after, .. }: Ex
             Some(hash) => format!("{number} {}", hex::Buffer::<32, true>::new().format(&hash.0)),
             None => number.to_string(),
         });
-        block.and_then(|block| HeaderValue::try_from(block).ok()).map(|block| headers.insert(BLOCK, block));
+        block
+            .and_then(|block| HeaderValue::try_from(block).ok())
+            .map(|block| headers.insert(BLOCK, block));
     }
     retry_after.map(|wait| headers.insert(header::RETRY_AFTER, (wait.as_secs() + 1).into()));
     if status == StatusCode::UNAUTHORIZED {

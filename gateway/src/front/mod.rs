@@ -5,6 +5,7 @@ mod checker;
 mod cors;
 mod grpc;
 mod health;
+mod index;
 mod json_rpc;
 mod websocket;
 
@@ -21,20 +22,30 @@ pub(crate) fn route(
     chains: Arc<Chains>,
     request: Request<Incoming>,
 ) -> impl Future<Output = Result<Response<Body>, Infallible>> {
-    let parent = trace::is_enabled().then(|| request.headers().get(trace::PARENT).cloned()).flatten();
+    let parent =
+        trace::is_enabled().then(|| request.headers().get(trace::PARENT).cloned()).flatten();
     let parent = parent.as_ref().and_then(|parent| parent.to_str().ok());
     trace::span("gateway", SpanKind::Server, parent, dispatch(chains, request))
 }
 
-async fn dispatch(chains: Arc<Chains>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+async fn dispatch(
+    chains: Arc<Chains>,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Infallible> {
     let headers = request.headers();
-    let is_grpc = headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+    let is_grpc = headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
     let origin = chains.config.load().access.allowed_origin(headers).cloned();
     let mut response = match *request.method() {
         Method::POST if is_grpc => Box::pin(grpc::route(chains, request)).await,
         Method::POST => json_rpc::answer(&chains, request).await,
-        Method::GET if websocket::is_wanted(headers) => websocket::accept(chains, request, origin.is_some()),
-        Method::GET | Method::HEAD => health::answer(&chains, request.uri().path()).unwrap_or_else(wrong_method),
+        Method::GET if websocket::is_wanted(headers) => {
+            websocket::accept(chains, request, origin.is_some())
+        }
+        Method::GET | Method::HEAD => {
+            health::answer(&chains, request.uri().path()).unwrap_or_else(wrong_method)
+        }
         Method::OPTIONS if origin.is_some() => cors::preflight(headers),
         _ => wrong_method(),
     };

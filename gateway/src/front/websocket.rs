@@ -51,11 +51,16 @@ pub(super) fn is_wanted(headers: &HeaderMap) -> bool {
 /// browsers give the gateway's own.
 fn is_foreign(headers: &HeaderMap) -> bool {
     let Some(origin) = headers.get(header::ORIGIN) else { return false };
-    let host = origin.to_str().ok().and_then(|origin| origin.split_once("://")).map(|parts| parts.1);
+    let host =
+        origin.to_str().ok().and_then(|origin| origin.split_once("://")).map(|parts| parts.1);
     host.is_none_or(|host| headers.get(header::HOST).is_none_or(|own| own != host))
 }
 
-pub(super) fn accept(chains: Arc<Chains>, mut request: Request<Incoming>, origin_allowed: bool) -> Response<Body> {
+pub(super) fn accept(
+    chains: Arc<Chains>,
+    mut request: Request<Incoming>,
+    origin_allowed: bool,
+) -> Response<Body> {
     if !origin_allowed && is_foreign(request.headers()) {
         return text(StatusCode::FORBIDDEN, "this origin is not allowed; see --cors-origin");
     }
@@ -64,17 +69,24 @@ pub(super) fn accept(chains: Arc<Chains>, mut request: Request<Incoming>, origin
     };
     let (upgrade, (head, _)) = (hyper::upgrade::on(&mut request), request.into_parts());
     let (pass, pool) = (Pass::read(&chains, &head), json_rpc::pool(&head));
-    let chain = pass.clone().show(&chains).and_then(|_| Ok(chains.select(head.uri.path().trim_matches('/'))?));
+    let chain = pass
+        .clone()
+        .show(&chains)
+        .and_then(|_| Ok(chains.select(head.uri.path().trim_matches('/'))?));
     let client = match chain {
         Ok(chain) => Client { chain, pool, caller: None, message: None },
         Err(error) => return json_rpc::response(Exchanged::refusal(None, &error)),
     };
     // Most sockets only listen, so the buffers start small.
     let limit = Some(chains.config.load().limits.body_bytes);
-    let config = WebSocketConfig::default().read_buffer_size(2048).max_message_size(limit).max_frame_size(limit);
+    let config = WebSocketConfig::default()
+        .read_buffer_size(2048)
+        .max_message_size(limit)
+        .max_frame_size(limit);
     chains.tasks.clone().spawn(async move {
         let Ok(io) = upgrade.await else { return };
-        let stream = WebSocketStream::from_raw_socket(TokioIo::new(io), Role::Server, Some(config)).await;
+        let stream =
+            WebSocketStream::from_raw_socket(TokioIo::new(io), Role::Server, Some(config)).await;
         let (subscriptions, answering) = Default::default();
         Socket { chains, client, pass, stream, subscriptions, answering }.run().await;
     });
@@ -109,8 +121,10 @@ impl Socket {
 
     /// `None` when the client has gone.
     async fn serve(&mut self) -> Option<Closing> {
-        let (stop, mut notifications) = (self.client.chain.stop.child_token(), SelectAll::<Notifications>::new());
-        let (mut pings, mut heard) = (interval_at(Instant::now() + PING_EVERY, PING_EVERY), Instant::now());
+        let (stop, mut notifications) =
+            (self.client.chain.stop.child_token(), SelectAll::<Notifications>::new());
+        let (mut pings, mut heard) =
+            (interval_at(Instant::now() + PING_EVERY, PING_EVERY), Instant::now());
         let mut renewal = Renewal::new(self.chains.clone(), self.pass.clone());
         loop {
             if let Err(error) = renewal.check() {
@@ -152,7 +166,11 @@ impl Socket {
     }
 
     async fn queue(&mut self, text: String) -> Option<()> {
-        if text.is_empty() { Some(()) } else { within_silence(self.stream.feed(Frame::text(text))).await }
+        if text.is_empty() {
+            Some(())
+        } else {
+            within_silence(self.stream.feed(Frame::text(text))).await
+        }
     }
 
     async fn send(&mut self, text: String) -> Option<()> {
@@ -161,18 +179,26 @@ impl Socket {
     }
 
     fn answer(&mut self, body: Bytes) {
-        let message = Arc::new(Message { subscriptions: self.subscriptions.clone(), opened: Default::default() });
+        let message = Arc::new(Message {
+            subscriptions: self.subscriptions.clone(),
+            opened: Default::default(),
+        });
         let (chains, pass, client) = (self.chains.clone(), self.pass.clone(), self.client.clone());
         self.answering.spawn(trace::span("gateway", SpanKind::Server, None, async move {
             let exchange = async {
                 let (started, caller) = (Instant::now(), pass.show(&chains)?);
                 let envelope = envelope::parse(&body, &chains.config.load().limits)?;
-                let asking = Client { caller: Some(caller.clone()), message: Some(message.clone()), ..client.clone() };
+                let asking = Client {
+                    caller: Some(caller.clone()),
+                    message: Some(message.clone()),
+                    ..client.clone()
+                };
                 let exchanged = exchange::run(asking, envelope).await;
                 chains.account(&client.chain, &caller, body.len(), &exchanged, started.elapsed());
                 Ok::<_, Error>(exchanged)
             };
-            let output = exchange.await.unwrap_or_else(|error| Exchanged::refusal(None, &error)).output;
+            let output =
+                exchange.await.unwrap_or_else(|error| Exchanged::refusal(None, &error)).output;
             let opened = std::mem::take(&mut *message.opened.lock());
             (String::from_utf8(output.into_vec()).unwrap_or_default(), opened)
         }));
@@ -180,7 +206,9 @@ impl Socket {
 }
 
 /// A write that is taken at once needs no timer.
-async fn within_silence(mut write: impl Future<Output = tungstenite::Result<()>> + Unpin) -> Option<()> {
+async fn within_silence(
+    mut write: impl Future<Output = tungstenite::Result<()>> + Unpin,
+) -> Option<()> {
     match (&mut write).now_or_never() {
         Some(written) => written.ok(),
         None => Box::pin(timeout(SILENCE, write)).await.ok()?.ok(),

@@ -126,7 +126,8 @@ impl Follower {
         if number.is_some() {
             self.track_finality(&voters).await;
         }
-        if is_confirmed && state.view.load().as_ref().map(|view| view.chain.tip().number) <= number {
+        if is_confirmed && state.view.load().as_ref().map(|view| view.chain.tip().number) <= number
+        {
             state.track(&[], |tracker| tracker.confirm_head());
         }
         let probed = state.backends.load().iter().all(|backend| backend.is_settled());

@@ -20,7 +20,12 @@ pub(super) async fn at_one_block(
     method: &str,
     arguments: &[String],
 ) -> Result<(BlockId, Vec<Reply>), Error> {
-    let client = Client { chain: chains.select(chain)?, pool: None, caller: Some(caller.clone()), message: None };
+    let client = Client {
+        chain: chains.select(chain)?,
+        pool: None,
+        caller: Some(caller.clone()),
+        message: None,
+    };
     let started = std::time::Instant::now();
     let (state, method, block) = (&client.chain, Method::named(method), params::block(block)?);
     let item = |arguments| Item {

@@ -33,7 +33,12 @@ impl Output {
         if self.whole.is_empty() {
             return self.open;
         }
-        self.whole.iter().map(|piece| &piece[..]).chain([&self.open[..]]).collect::<Vec<_>>().concat()
+        self.whole
+            .iter()
+            .map(|piece| &piece[..])
+            .chain([&self.open[..]])
+            .collect::<Vec<_>>()
+            .concat()
     }
 
     pub(crate) fn punctuate(&mut self, mark: u8) {

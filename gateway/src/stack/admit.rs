@@ -14,7 +14,9 @@ pub(super) fn check<S: Next<Call>>(call: Call, next: S) -> impl Future<Output = 
 
 fn admit(Call { client, method, .. }: &Call) -> Result<(), Error> {
     client.caller.as_ref().map_or(Ok(()), |caller| caller.admit(method.name()))?;
-    let Some(&rate) = client.chain.config.load().method_rates.get(method.name()) else { return Ok(()) };
+    let Some(&rate) = client.chain.config.load().method_rates.get(method.name()) else {
+        return Ok(());
+    };
     let mut allowances = client.chain.method_allowances.lock();
     allowances.entry(method.name().to_owned()).or_default().take(rate).map_err(Error::RateLimited)
 }

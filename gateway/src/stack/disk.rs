@@ -55,7 +55,13 @@ async fn through_disk(query: Query, span: Span, next: impl Next<Query>) -> Outco
     };
     let ((params, gap), mut key) = (query.template.parts(), Keccak256::new());
     let is_header = query.method.spec.served_from;
-    key.update(format!("{} {is_header:?} {} {} {} {gap:?} ", query.method.name(), span.epoch, span.first, span.last));
+    key.update(format!(
+        "{} {is_header:?} {} {} {} {gap:?} ",
+        query.method.name(),
+        span.epoch,
+        span.first,
+        span.last
+    ));
     key.update(params);
     let (key, reading) = (key.finalize(), tables.clone());
     if let Ok(Ok(Some(json))) = tokio::task::spawn_blocking(move || reading.get(key)).await {
@@ -82,8 +88,10 @@ async fn open(chain: &Arc<ChainState>) -> Result<Option<(Tables, mpsc::Sender<En
     }
     let opening = tokio::task::spawn_blocking(move || {
         let store = Store::open(&config.data_dir, &key, "gateway", FORMAT)?;
-        let (generations, notes) = ([store.table("even")?, store.table("odd")?], store.table("notes")?);
-        let checkpoint = Table::get(&notes, &*store.snapshot()?, CHECKPOINT)?.map(serde_json::from_slice::<BlockId>);
+        let (generations, notes) =
+            ([store.table("even")?, store.table("odd")?], store.table("notes")?);
+        let checkpoint = Table::get(&notes, &*store.snapshot()?, CHECKPOINT)?
+            .map(serde_json::from_slice::<BlockId>);
         Ok::<_, Error>((Tables { store, generations, notes }, checkpoint.and_then(Result::ok)))
     });
     let (tables, checkpoint) = match opening.await.map_err(drop)? {
@@ -96,12 +104,17 @@ async fn open(chain: &Arc<ChainState>) -> Result<Option<(Tables, mpsc::Sender<En
     // A development chain that was reset has the same id and other blocks.
     let view = chain.view.load_full().ok_or(())?;
     let stands = match checkpoint.filter(|block| block.number <= view.chain.tip().number) {
-        Some(block) => canonical(chain, &view.chain, view.epoch, block.number).await.map_err(drop)?.id() == block,
+        Some(block) => {
+            canonical(chain, &view.chain, view.epoch, block.number).await.map_err(drop)?.id()
+                == block
+        }
         None => false,
     };
     if !stands {
         let generations = tables.generations;
-        let clear = move |txn: &mut RwTxn<'_>| generations.iter().try_for_each(|table| Ok::<_, Error>(table.clear(txn)?));
+        let clear = move |txn: &mut RwTxn<'_>| {
+            generations.iter().try_for_each(|table| Ok::<_, Error>(table.clear(txn)?))
+        };
         tables.store.write(clear).await.map_err(drop)?;
     }
     let (writer, mut queue) = mpsc::channel(QUEUE);
@@ -110,7 +123,9 @@ async fn open(chain: &Arc<ChainState>) -> Result<Option<(Tables, mpsc::Sender<En
         let mut entries = Vec::new();
         while queue.recv_many(&mut entries, QUEUE).await > 0 {
             let (tables, entries) = (writing.clone(), std::mem::take(&mut entries));
-            if let Err(error) = writing.store.write(move |txn| tables.put(txn, &entries, room)).await {
+            if let Err(error) =
+                writing.store.write(move |txn| tables.put(txn, &entries, room)).await
+            {
                 tracing::warn!("cannot keep a metered answer: {error}");
             }
         }

@@ -103,7 +103,8 @@ pub(super) async fn failover(query: Query, next: impl Next<Attempt>) -> Outcome 
             chain.metrics.failovers.inc();
         }
         let cause = if search.last.is_some() { Cause::Failover } else { Cause::Client };
-        let outcome = next.run(Attempt { query: query.clone(), backend: backend.clone(), cause }).await;
+        let outcome =
+            next.run(Attempt { query: query.clone(), backend: backend.clone(), cause }).await;
         let verdict = judge(&query, &outcome);
         match verdict {
             Verdict::Final => return outcome,
@@ -190,7 +191,8 @@ impl Search {
     }
 
     fn reason(&self, unfit: Unfit) -> Error {
-        let (chain, spec, Need { lowest, highest, .. }) = (self.query.chain(), self.query.method.spec, self.need.clone());
+        let (chain, spec, Need { lowest, highest, .. }) =
+            (self.query.chain(), self.query.method.spec, self.need.clone());
         let any_up = chain.backends.load().iter().any(|backend| backend.status().is_up());
         match (unfit, lowest, highest) {
             _ if !any_up => Error::NoBackend,

@@ -8,8 +8,8 @@ use serde_json::json;
 use super::{Answer, Call, Client, Next, Outcome};
 use crate::{
     error::Error,
-    watching::filters,
     rpc::{Method, Route, positional},
+    watching::filters,
 };
 
 pub(super) async fn answer(call: Call, next: impl Next<Call>) -> Outcome {
@@ -48,7 +48,8 @@ async fn watch(call: Call, next: impl Next<Call>) -> Outcome {
         "eth_getFilterChanges" => filters::changes(chain, params).await?,
         "eth_uninstallFilter" => filters::remove(chain, params).await?,
         _ => {
-            let (method, params) = (Method::named("eth_getLogs"), filters::criteria(chain, params).await?);
+            let (method, params) =
+                (Method::named("eth_getLogs"), filters::criteria(chain, params).await?);
             return next.run(Call { method, params, ..call }).await;
         }
     };

@@ -70,8 +70,7 @@ async fn look_up(query: Query, next: impl Next<Query>) -> Outcome {
     let mut answer = next.run(query.clone()).await?;
     if let (true, Served::Backend(first)) = (answer.reply.is_null(), &answer.served)
         && let Some(second) = second_opinion(&query, key, first, &view)
-        && let Ok(other) =
-            next.run(query.only_to(second)).await
+        && let Ok(other) = next.run(query.only_to(second)).await
         && other.result().is_some()
     {
         answer = other;

@@ -26,9 +26,13 @@ pub(crate) struct Sent {
 
 impl Default for Sent {
     fn default() -> Self {
-        let by_hash = Cache::builder().weigher(|_, json: &Bytes| json.len() as u32).max_capacity(64 << 20);
+        let by_hash =
+            Cache::builder().weigher(|_, json: &Bytes| json.len() as u32).max_capacity(64 << 20);
         let by_nonce = Cache::builder().max_capacity(1 << 18);
-        Self { by_hash: by_hash.time_to_live(MEMORY).build(), by_nonce: by_nonce.time_to_live(MEMORY).build() }
+        Self {
+            by_hash: by_hash.time_to_live(MEMORY).build(),
+            by_nonce: by_nonce.time_to_live(MEMORY).build(),
+        }
     }
 }
 
@@ -58,7 +62,9 @@ pub(super) async fn show(query: Query, next: impl Next<Query>) -> Outcome {
         (Route::Lookup, _) if spec.name == "eth_getTransactionByHash" && query.only.is_none() => {
             Box::pin(look_up(query, next)).await
         }
-        (_, Pin::Pending(_)) if spec.name == "eth_getTransactionCount" => Box::pin(nonce(query, next)).await,
+        (_, Pin::Pending(_)) if spec.name == "eth_getTransactionCount" => {
+            Box::pin(nonce(query, next)).await
+        }
         _ => next.run(query).await,
     }
 }
@@ -76,8 +82,11 @@ fn argument<T: DeserializeOwned>(query: &Query) -> Option<T> {
 /// What the mempools other than the `first` answer's say. One that is slow is left out.
 async fn others(query: &Query, first: &Answer, next: impl Next<Query>) -> Vec<Answer> {
     let (mut backends, limit) = (query.chain().mempools(), query.chain().config.load().hedge_after);
-    backends.retain(|other| !matches!(&first.served, super::Served::Backend(b) if b.id() == other.id()));
-    let asking = backends.into_iter().map(|backend| timeout(limit, next.run(query.only_to(backend))));
+    backends.retain(
+        |other| !matches!(&first.served, super::Served::Backend(b) if b.id() == other.id()),
+    );
+    let asking =
+        backends.into_iter().map(|backend| timeout(limit, next.run(query.only_to(backend))));
     join_all(asking).await.into_iter().flatten().flatten().collect()
 }
 
@@ -86,18 +95,27 @@ async fn look_up(query: Query, next: impl Next<Query>) -> Outcome {
     if !answer.reply.is_null() {
         return Ok(answer);
     }
-    let found = others(&query, &answer, next).await.into_iter().find(|other| other.result().is_some());
-    let remembered = || query.chain().sent.by_hash.get(&argument::<B256>(&query)?).map(Answer::local);
+    let found =
+        others(&query, &answer, next).await.into_iter().find(|other| other.result().is_some());
+    let remembered =
+        || query.chain().sent.by_hash.get(&argument::<B256>(&query)?).map(Answer::local);
     Ok(found.or_else(remembered).unwrap_or(answer))
 }
 
 async fn nonce(query: Query, next: impl Next<Query>) -> Outcome {
-    let count = |answer: &Answer| Some(serde_json::from_slice::<U64>(answer.result()?).ok()?.to::<u64>());
+    let count =
+        |answer: &Answer| Some(serde_json::from_slice::<U64>(answer.result()?).ok()?.to::<u64>());
     let answer = next.run(query.clone()).await?;
-    let (Some(first), Some(sender)) = (count(&answer), argument::<Address>(&query)) else { return Ok(answer) };
-    let mut highest = others(&query, &answer, next).await.iter().filter_map(count).fold(first, u64::max);
+    let (Some(first), Some(sender)) = (count(&answer), argument::<Address>(&query)) else {
+        return Ok(answer);
+    };
+    let mut highest =
+        others(&query, &answer, next).await.iter().filter_map(count).fold(first, u64::max);
     while query.chain().sent.by_nonce.contains_key(&(sender, highest)) && highest < u64::MAX {
         highest += 1;
     }
-    Ok(Answer::new(sapwood_upstream::Reply::Result(format!(r#""{highest:#x}""#).into()), answer.served))
+    Ok(Answer::new(
+        sapwood_upstream::Reply::Result(format!(r#""{highest:#x}""#).into()),
+        answer.served,
+    ))
 }

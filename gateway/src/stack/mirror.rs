@@ -23,17 +23,35 @@ impl Mirror {
     /// Those in `records`. One that is `known` keeps its connections.
     pub(crate) fn all(records: &ChainRecords, known: &[Arc<Self>]) -> Vec<Arc<Self>> {
         let open = |record: &MirrorRecord| {
-            let node = NodeRecord { address: record.address.clone(), port: record.port, ..Default::default() };
-            let client = Client::new(Member::from_record(&node).ok()?.endpoint, Cause::Client.into());
+            let node = NodeRecord {
+                address: record.address.clone(),
+                port: record.port,
+                ..Default::default()
+            };
+            let client =
+                Client::new(Member::from_record(&node).ok()?.endpoint, Cause::Client.into());
             let slots = Arc::new(Semaphore::new(IN_FLIGHT));
-            Some(Arc::new(Self { record: record.clone(), client, allowance: Allowance::default(), slots }))
+            Some(Arc::new(Self {
+                record: record.clone(),
+                client,
+                allowance: Allowance::default(),
+                slots,
+            }))
         };
-        let kept = |record: &MirrorRecord| known.iter().find(|mirror| mirror.record == *record).cloned();
-        records.mirrors.values().filter_map(|record| kept(record).or_else(|| open(record))).collect()
+        let kept =
+            |record: &MirrorRecord| known.iter().find(|mirror| mirror.record == *record).cloned();
+        records
+            .mirrors
+            .values()
+            .filter_map(|record| kept(record).or_else(|| open(record)))
+            .collect()
     }
 
     fn send(self: &Arc<Self>, call: &Call) {
-        let limited = self.record.rate_limit.is_some_and(|rate| rate > 0 && self.allowance.take(rate).is_err());
+        let limited = self
+            .record
+            .rate_limit
+            .is_some_and(|rate| rate > 0 && self.allowance.take(rate).is_err());
         let (false, Ok(slot)) = (limited, self.slots.clone().try_acquire_owned()) else { return };
         let (mirror, method, params) = (self.clone(), call.method.spec.name, call.params.to_vec());
         let limit = call.client.chain.config.load().timeout;

@@ -9,6 +9,7 @@ mod disk;
 mod failover;
 mod health;
 mod hedge;
+mod index;
 mod local;
 mod lookup;
 mod mempool;
@@ -47,7 +48,8 @@ impl Client {
     pub(crate) async fn call(&self, method: Method, params: Bytes) -> Outcome {
         for pinning in 0..PINNINGS {
             let (client, method, params) = (self.clone(), method.clone(), params.clone());
-            match answer(Call { client, method, params, view: None, is_repeat: pinning > 0 }).await {
+            match answer(Call { client, method, params, view: None, is_repeat: pinning > 0 }).await
+            {
                 Err(Error::Dropped) => {}
                 outcome => return outcome,
             }
@@ -92,6 +94,8 @@ fn fetch(query: Query) -> BoxFuture<'static, Outcome> {
         .layer(around(disk::cache))
         // Refuses at once when too many calls wait.
         .layer(around(shed::shed))
+        // Answers for logs from the index, where that covers them.
+        .layer(around(index::answer))
         // Cuts up a range of logs that is too much for a backend.
         .layer(around(split::split))
         // Picks backends until one answers. A `Query` becomes an `Attempt` here.

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use sapwood_upstream::{Reply, trace::{self, SpanKind}};
+use sapwood_upstream::{
+    Reply,
+    trace::{self, SpanKind},
+};
 use tokio::time::Instant;
 
 use super::{Call, Client, Next, Outcome};
@@ -29,12 +32,23 @@ pub(super) fn observe<S: Next<Call>>(call: Call, next: S) -> impl Future<Output 
 }
 
 /// Params are never logged: they may hold a private transaction.
-fn report(chain: &crate::state::ChainState, caller: &Caller, method: &Method, outcome: &Outcome, elapsed: Duration) {
+fn report(
+    chain: &crate::state::ChainState,
+    caller: &Caller,
+    method: &Method,
+    outcome: &Outcome,
+    elapsed: Duration,
+) {
     let (reporting, key, name) = (&chain.config.load().reporting, &chain.key, method.name());
     if reporting.jrpcx {
         chain.metrics.jrpcx().call(key, caller, method.spec.name, outcome, elapsed);
     }
-    if reporting.slow_methods.get(name).or(reporting.slow.as_ref()).is_some_and(|slow| elapsed > *slow) {
+    if reporting
+        .slow_methods
+        .get(name)
+        .or(reporting.slow.as_ref())
+        .is_some_and(|slow| elapsed > *slow)
+    {
         tracing::warn!(chain = %key, "slow call: {:?} took {elapsed:.0?} for {caller}", format!("{name:.128}"));
     }
     let failure = match outcome.as_ref().map(|answer| &answer.reply) {

@@ -18,6 +18,7 @@ fn refusal(query: &Query) -> Option<String> {
         return Some(format!("the block range is over this gateway's limit of {most} blocks"));
     }
     let recent = config.recent_blocks.filter(|_| query.method.spec.data == Data::State)?;
-    let old = span.first.saturating_add(recent) < query.chain().view.load().as_ref()?.chain.tip().number;
+    let old =
+        span.first.saturating_add(recent) < query.chain().view.load().as_ref()?.chain.tip().number;
     old.then(|| format!("this gateway serves state only for the last {recent} blocks"))
 }

@@ -10,12 +10,12 @@ use sapwood_upstream::{Cause, Reply};
 
 use crate::{
     access::Caller,
-    watching::Message,
     backend::{Backend, Need},
     error::Error,
     head::View,
     rpc::{Form, Method, NodeKind, Route, Target, Template},
     state::ChainState,
+    watching::Message,
 };
 
 /// Who is asking, and of which chain.
@@ -103,6 +103,7 @@ pub(crate) enum Served {
     Local,
     Cache,
     Disk,
+    Index,
     /// An identical call that was under way.
     Merged,
     Backend(Arc<Backend>),
@@ -134,6 +135,7 @@ impl Served {
             Self::Local => "local",
             Self::Disk => "disk",
             Self::Cache => "hit",
+            Self::Index => "index",
             Self::Merged => "merged",
             Self::Backend(backend) => match backend.pool() {
                 Pool::Unspecified => "upstream",

@@ -34,7 +34,9 @@ pub(super) async fn split(query: Query, next: impl Next<Query>) -> Outcome {
 
 fn is_too_much(outcome: &Outcome) -> bool {
     match outcome.as_ref().map(|answer| &answer.reply) {
-        Ok(Reply::Result(json)) => SILENT_CAPS.contains(&memmem::find_iter(json, br#""logIndex""#).count()),
+        Ok(Reply::Result(json)) => {
+            SILENT_CAPS.contains(&memmem::find_iter(json, br#""logIndex""#).count())
+        }
         Ok(Reply::Error(error)) => {
             let text = error.message.to_ascii_lowercase();
             error.kind() == ErrorKind::Other && TOO_MUCH.iter().any(|words| text.contains(words))
@@ -45,7 +47,8 @@ fn is_too_much(outcome: &Outcome) -> bool {
 
 async fn in_pieces(query: Query, whole: Span, next: impl Next<Query>) -> Outcome {
     let limit = query.chain().config.load().limits.reply_bytes;
-    let (mut first, mut length, mut merged) = (whole.first, whole.last - whole.first + 1, Vec::new());
+    let (mut first, mut length, mut merged) =
+        (whole.first, whole.last - whole.first + 1, Vec::new());
     let mut taken_in_a_row = 0;
     for _ in 0..MOST_PIECES {
         let last = whole.last.min(first.saturating_add(length - 1));
@@ -75,5 +78,7 @@ async fn in_pieces(query: Query, whole: Span, next: impl Next<Query>) -> Outcome
         length = length.saturating_mul(if taken_in_a_row % 8 == 0 { 2 } else { 1 });
     }
     let to = first.saturating_sub(1);
-    Err(Error::OverLimit(format!("the backends need over {MOST_PIECES} calls for this block range; end it at block {to}")))
+    Err(Error::OverLimit(format!(
+        "the backends need over {MOST_PIECES} calls for this block range; end it at block {to}"
+    )))
 }

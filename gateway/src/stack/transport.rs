@@ -1,6 +1,9 @@
 //! Sends one attempt to its backend.
 
-use sapwood_upstream::{Resend, trace::{self, SpanKind}};
+use sapwood_upstream::{
+    Resend,
+    trace::{self, SpanKind},
+};
 use tokio::time::Instant;
 
 use super::{Answer, Attempt, Outcome, Served};

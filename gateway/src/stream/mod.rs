@@ -16,6 +16,6 @@ mod steps;
 pub(crate) use error::Ended;
 pub(crate) use filter::Filter;
 pub(crate) use history::{History, canonical};
-pub(crate) use service::{Blocks, Seat};
 pub(crate) use position::Position;
+pub(crate) use service::{Blocks, Seat};
 pub(crate) use steps::{Kind, Steps, Taken, Wanted};

@@ -22,7 +22,12 @@ use super::{
     position::Position,
     steps::{Kind, Steps, Taken, Wanted},
 };
-use crate::{access::{Caller, Renewal}, chains::Chains, error::Error, state::ChainState};
+use crate::{
+    access::{Caller, Renewal},
+    chains::Chains,
+    error::Error,
+    state::ChainState,
+};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A first step that takes longer than this is preceded by a heartbeat.
@@ -50,7 +55,11 @@ impl BlockService for Blocks {
         let subscriber = Subscriber {
             steps: Steps::new(
                 state.clone(),
-                Wanted { from, kind: if final_only { Kind::FinalOnly } else { Kind::All }, with_logs: filter.is_some() },
+                Wanted {
+                    from,
+                    kind: if final_only { Kind::FinalOnly } else { Kind::All },
+                    with_logs: filter.is_some(),
+                },
             ),
             heartbeat: Box::pin(sleep(FIRST_HEARTBEAT)),
             _seat: Seat::take(&state)?,
@@ -124,7 +133,9 @@ impl Seat {
         let seat = Self(state.metrics.subscribers.clone());
         match seat.0.inc() < MOST {
             true => Ok(seat),
-            false => Err(Error::OverLimit(format!("this chain has its limit of {MOST} subscribers"))),
+            false => {
+                Err(Error::OverLimit(format!("this chain has its limit of {MOST} subscribers")))
+            }
         }
     }
 }

@@ -77,19 +77,17 @@ where
     let mut miss = if backends.is_empty() { Miss::ForNow } else { Miss::Gone };
     let mut tried = Vec::new();
     loop {
-        let backend =
-            match pick(&backends, &need, view.as_deref(), &tried, &state.config.load()) {
-                Pick::Backend(backend) => backend,
-                Pick::NotKept | Pick::None => return Err(miss),
-                // That a dead backend might have a dropped block is too little to wait for.
-                Pick::Wait if place == Place::Aside && !tried.is_empty() => return Err(miss),
-                Pick::Wait => {
-                    let fallbacks =
-                        backends.iter().filter(|backend| backend.pool() == Pool::Fallback);
-                    fallbacks.for_each(|backend| backend.poke_after(1000));
-                    return Err(Miss::ForNow);
-                }
-            };
+        let backend = match pick(&backends, &need, view.as_deref(), &tried, &state.config.load()) {
+            Pick::Backend(backend) => backend,
+            Pick::NotKept | Pick::None => return Err(miss),
+            // That a dead backend might have a dropped block is too little to wait for.
+            Pick::Wait if place == Place::Aside && !tried.is_empty() => return Err(miss),
+            Pick::Wait => {
+                let fallbacks = backends.iter().filter(|backend| backend.pool() == Pool::Fallback);
+                fallbacks.for_each(|backend| backend.poke_after(1000));
+                return Err(Miss::ForNow);
+            }
+        };
         tried.push(Arc::clone(backend));
         let (_slot, _call) = (backend.slots.acquire().await, backend.begin_call());
         backend.metrics.calls.inc();

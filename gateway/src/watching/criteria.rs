@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use alloy_primitives::Bytes;
 use sapwood_chain::json;
-use sapwood_sdk::v1::{LogFilter, Step, TopicFilter};
+use sapwood_sdk::v1::{BlockId, IndexedLog, Log, LogFilter, Step, TopicFilter};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -43,16 +43,23 @@ enum AnyOf {
 fn values(given: Option<AnyOf>) -> Vec<bytes::Bytes> {
     match given {
         Some(AnyOf::One(value)) => vec![value.0],
-        Some(AnyOf::Many(values)) => values.into_iter().map(|v| Some(v?.0)).collect::<Option<_>>().unwrap_or_default(),
+        Some(AnyOf::Many(values)) => {
+            values.into_iter().map(|v| Some(v?.0)).collect::<Option<_>>().unwrap_or_default()
+        }
         None => Vec::new(),
     }
 }
 
 impl Criteria {
     pub(super) fn parse(json: &str) -> Result<Self, Error> {
-        let invalid = |reason: &dyn std::fmt::Display| Error::InvalidParams(format!("invalid filter: {reason}").into());
+        let invalid = |reason: &dyn std::fmt::Display| {
+            Error::InvalidParams(format!("invalid filter: {reason}").into())
+        };
         let object: Object = serde_json::from_str(json).map_err(|error| invalid(&error))?;
-        let bound = |json: Option<&RawValue>, open| match json.map(|json| BlockParam::parse(json.get())).transpose()? {
+        let bound = |json: Option<&RawValue>, open| match json
+            .map(|json| BlockParam::parse(json.get()))
+            .transpose()?
+        {
             Some((BlockParam::Number(number), _)) => Ok(number),
             Some((BlockParam::Latest, _)) | None => Ok(open),
             Some(_) => Err(invalid(&"its blocks are numbers or `latest`")),
@@ -61,14 +68,26 @@ impl Criteria {
         if heights.is_empty() || object.block_hash.is_some() {
             return Err(invalid(&"it needs a range of blocks, from the lower to the higher"));
         }
-        let topics = object.topics.into_iter().flatten().map(|any| TopicFilter { any_of: values(any) });
-        let filter = Filter::new(&LogFilter { addresses: values(object.address), topics: topics.collect() });
+        let topics =
+            object.topics.into_iter().flatten().map(|any| TopicFilter { any_of: values(any) });
+        let filter =
+            Filter::new(&LogFilter { addresses: values(object.address), topics: topics.collect() });
         Ok(Self { filter: filter.map_err(|error| invalid(&error))?, heights })
     }
 
     /// Each matching log of a step, as JSON.
     pub(super) fn logs(&self, Taken { step, header, logs, .. }: &Taken) -> Vec<String> {
-        let logs = logs.iter().filter(|_| self.heights.contains(&header.number)).flat_map(|block| &block.logs);
-        logs.filter(|log| self.filter.matches(log)).map(|log| json::log(header, log, *step == Step::Undo)).collect()
+        let logs = logs
+            .iter()
+            .filter(|_| self.heights.contains(&header.number))
+            .flat_map(|block| &block.logs);
+        let text = |log: &Log| {
+            let block = Some(BlockId { number: header.number, hash: header.hash.clone() });
+            let indexed = IndexedLog { block, timestamp: header.timestamp, log: Some(log.clone()) };
+            let mut text = Vec::new();
+            json::write_log(&mut text, &indexed, *step == Step::Undo);
+            String::from_utf8(text).expect("hex and names are ASCII")
+        };
+        logs.filter(|log| self.filter.matches(log)).map(text).collect()
     }
 }

@@ -53,36 +53,55 @@ fn unavailable(error: sapwood_mesh::Error) -> Error {
 }
 
 /// `params` are `None` for a block filter.
-pub(crate) async fn create(chain: &Arc<ChainState>, params: Option<&Bytes>) -> Result<String, Error> {
+pub(crate) async fn create(
+    chain: &Arc<ChainState>,
+    params: Option<&Bytes>,
+) -> Result<String, Error> {
     let criteria = match params {
         Some(params) => positional(params)?.first().map_or("{}", |object| object.get()),
         None => "",
     };
     if criteria.len() > MOST_CRITERIA_BYTES {
-        return Err(Error::OverLimit(format!("a filter has at most {MOST_CRITERIA_BYTES} bytes; use a subscription")));
+        return Err(Error::OverLimit(format!(
+            "a filter has at most {MOST_CRITERIA_BYTES} bytes; use a subscription"
+        )));
     }
     params.map(|_| Criteria::parse(criteria)).transpose()?;
     let cursor = head(chain).await?.to_cursor(chain.key.id);
-    chain.filters.sweeping.call_once(|| drop(tokio::spawn(chain.stop.clone().run_until_cancelled_owned(sweep(chain.clone())))));
+    chain.filters.sweeping.call_once(|| {
+        drop(tokio::spawn(chain.stop.clone().run_until_cancelled_owned(sweep(chain.clone()))))
+    });
     if chain.filters.count.fetch_add(1, Relaxed) >= MOST_FILTERS {
-        return Err(Error::OverLimit(format!("this chain has its limit of {MOST_FILTERS} filters")));
+        return Err(Error::OverLimit(format!(
+            "this chain has its limit of {MOST_FILTERS} filters"
+        )));
     }
-    let (id, record) = (new_id(), FilterRecord { cursor, criteria: criteria.to_owned(), polled_at: now() });
+    let (id, record) =
+        (new_id(), FilterRecord { cursor, criteria: criteria.to_owned(), polled_at: now() });
     let key = keys::filter(&chain.key, &id);
     store(chain, Condition::Absent(key.clone()), key, &record).await?;
     Ok(format!(r#""{id}""#))
 }
 
-async fn store(chain: &ChainState, condition: Condition, key: String, record: &FilterRecord) -> Result<bool, Error> {
+async fn store(
+    chain: &ChainState,
+    condition: Condition,
+    key: String,
+    record: &FilterRecord,
+) -> Result<bool, Error> {
     let put = Change::Put(key, codec::encode(record).map_err(unavailable)?, None);
     chain.directory.registry.transact(vec![condition], vec![put]).await.map_err(unavailable)
 }
 
 /// The filter's key, its record, and the condition that holds while that is unchanged.
-async fn load(chain: &ChainState, params: &[u8]) -> Result<(String, FilterRecord, Condition), Error> {
+async fn load(
+    chain: &ChainState,
+    params: &[u8],
+) -> Result<(String, FilterRecord, Condition), Error> {
     let id = Some(id_in(params)?).filter(|id| id.len() == 34 && hex::check(id).is_ok());
     let key = keys::filter(&chain.key, &id.ok_or(Error::NoFilter)?);
-    let entry = chain.directory.registry.get(&key).await.map_err(unavailable)?.ok_or(Error::NoFilter)?;
+    let entry =
+        chain.directory.registry.get(&key).await.map_err(unavailable)?.ok_or(Error::NoFilter)?;
     let unchanged = Condition::unchanged(&key, Some(&entry));
     Ok((key, codec::decode(&entry.value).map_err(|_| Error::NoFilter)?, unchanged))
 }
@@ -98,23 +117,33 @@ pub(crate) async fn remove(chain: &ChainState, params: &[u8]) -> Result<String, 
         Err(Error::NoFilter) => return Ok(false.to_string()),
         found => found?.0,
     };
-    chain.directory.registry.transact(Vec::new(), vec![Change::Delete(key)]).await.map_err(unavailable)?;
+    chain
+        .directory
+        .registry
+        .transact(Vec::new(), vec![Change::Delete(key)])
+        .await
+        .map_err(unavailable)?;
     let _ = chain.filters.count.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
     Ok(true.to_string())
 }
 
 pub(crate) async fn changes(chain: &Arc<ChainState>, params: &[u8]) -> Result<String, Error> {
     let (key, record, unchanged) = load(chain, params).await?;
-    let criteria = (!record.criteria.is_empty()).then(|| Criteria::parse(&record.criteria)).transpose()?;
-    let (mut position, deadline) = (Position::from_cursor(&record.cursor, chain.key.id)?, chain.wait_deadline());
-    let wanted = Wanted { from: Some(position), kind: Kind::NewAndUndo, with_logs: criteria.is_some() };
+    let criteria =
+        (!record.criteria.is_empty()).then(|| Criteria::parse(&record.criteria)).transpose()?;
+    let (mut position, deadline) =
+        (Position::from_cursor(&record.cursor, chain.key.id)?, chain.wait_deadline());
+    let wanted =
+        Wanted { from: Some(position), kind: Kind::NewAndUndo, with_logs: criteria.is_some() };
     let (mut steps, mut items, mut bytes) = (Steps::new(chain.clone(), wanted), Vec::new(), 0);
     while bytes < POLL_BYTES && head(chain).await?.tip != position.tip {
         let Ok(Some(taken)) = timeout_at(deadline, steps.stream.next()).await else { break };
         let taken = taken?;
         let found = match &criteria {
             Some(criteria) => criteria.logs(&taken),
-            None if taken.step == Step::New => vec![format!(r#""0x{}""#, hex::encode(&taken.header.hash))],
+            None if taken.step == Step::New => {
+                vec![format!(r#""0x{}""#, hex::encode(&taken.header.hash))]
+            }
             None => Vec::new(),
         };
         bytes += found.iter().map(String::len).sum::<usize>();
@@ -124,7 +153,10 @@ pub(crate) async fn changes(chain: &Arc<ChainState>, params: &[u8]) -> Result<St
     let cursor = position.to_cursor(chain.key.id);
     let moved = cursor != record.cursor || record.polled_at + SWEEP_EVERY < now();
     // If another poll got there first, it has delivered these.
-    if moved && !store(chain, unchanged, key, &FilterRecord { cursor, polled_at: now(), ..record }).await? {
+    if moved
+        && !store(chain, unchanged, key, &FilterRecord { cursor, polled_at: now(), ..record })
+            .await?
+    {
         items.clear();
     }
     Ok(format!("[{}]", items.join(",")))
@@ -137,7 +169,9 @@ async fn sweep(chain: Arc<ChainState>) {
         if let Ok(entries) = registry.list(&prefix).await {
             let mut kept = 0;
             for (key, entry) in &entries.keys {
-                if codec::decode::<FilterRecord>(&entry.value).is_ok_and(|filter| filter.polled_at + IDLE > now()) {
+                if codec::decode::<FilterRecord>(&entry.value)
+                    .is_ok_and(|filter| filter.polled_at + IDLE > now())
+                {
                     kept += 1;
                     continue;
                 }

@@ -20,7 +20,8 @@ fn new_id() -> String {
 
 /// The id that is a call's only argument.
 fn id_in(params: &[u8]) -> Result<String, Error> {
-    let (id,): (String,) = serde_json::from_slice(params).map_err(|_| Error::InvalidParams("expected one id".into()))?;
+    let (id,): (String,) = serde_json::from_slice(params)
+        .map_err(|_| Error::InvalidParams("expected one id".into()))?;
     Ok(id.to_ascii_lowercase())
 }
 
@@ -29,6 +30,9 @@ async fn head(chain: &ChainState) -> Result<Position, Error> {
     chain.check_halt()?;
     let mut confirmed = chain.confirmed.subscribe();
     let known = timeout_at(chain.wait_deadline(), confirmed.wait_for(Option::is_some)).await;
-    let tip = known.ok().and_then(Result::ok).and_then(|confirmed| Some(confirmed.as_ref()?.chain.tip().id()));
+    let tip = known
+        .ok()
+        .and_then(Result::ok)
+        .and_then(|confirmed| Some(confirmed.as_ref()?.chain.tip().id()));
     tip.map(Position::at).ok_or(Error::Unavailable("the confirmation of blocks"))
 }

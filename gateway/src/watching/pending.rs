@@ -18,13 +18,16 @@ const TOPIC: &str = "newPendingTransactions";
 #[derive(Default)]
 pub(crate) struct Pending(Mutex<Option<broadcast::WeakSender<Bytes>>>);
 
-pub(super) async fn hashes(chain: &Arc<ChainState>) -> Result<impl Stream<Item = Bytes> + use<>, Error> {
+pub(super) async fn hashes(
+    chain: &Arc<ChainState>,
+) -> Result<impl Stream<Item = Bytes> + use<>, Error> {
     let running = || chain.pending.0.lock().as_ref()?.upgrade().map(|sender| sender.subscribe());
     let receiver = match running() {
         Some(receiver) => receiver,
         None => {
             let reason = "no backend offers it over WebSocket";
-            let first = open(chain).await.ok_or(Error::Unsupported { method: TOPIC.into(), reason })?;
+            let first =
+                open(chain).await.ok_or(Error::Unsupported { method: TOPIC.into(), reason })?;
             let mut slot = chain.pending.0.lock();
             slot.as_ref().and_then(broadcast::WeakSender::upgrade).map_or_else(
                 || {
@@ -52,7 +55,11 @@ async fn open(chain: &ChainState) -> Option<sapwood_upstream::Subscription> {
     None
 }
 
-async fn relay(chain: Arc<ChainState>, first: sapwood_upstream::Subscription, sender: broadcast::Sender<Bytes>) {
+async fn relay(
+    chain: Arc<ChainState>,
+    first: sapwood_upstream::Subscription,
+    sender: broadcast::Sender<Bytes>,
+) {
     let relaying = async {
         let mut upstream = Some(first);
         loop {

@@ -1,6 +1,6 @@
 //! Headers, logs and quantities as Ethereum's JSON-RPC writes them, for any EVM chain.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io::Write};
 
 use alloy_primitives::{Address, B256, Bytes, U64, U256, hex};
 use sapwood_sdk::v1;
@@ -107,18 +107,37 @@ pub fn logs(json: &[u8]) -> serde_json::Result<Vec<(BlockId, v1::Log)>> {
     Ok(serde_json::from_slice::<Vec<Log>>(json)?.into_iter().map(convert).collect())
 }
 
-/// A log of the block with this header, as a subscription or a filter sends it.
-pub fn log(header: &v1::Header, log: &v1::Log, removed: bool) -> String {
-    let topics: Vec<_> = log.topics.iter().map(hex::encode_prefixed).collect();
-    format!(
-        r#"{{"address":"0x{}","topics":{topics:?},"data":"0x{}","blockNumber":"{:#x}","blockHash":"0x{}","blockTimestamp":"{:#x}","transactionHash":"0x{}","transactionIndex":"{:#x}","logIndex":"{:#x}","removed":{removed}}}"#,
-        hex::encode(&log.address),
-        hex::encode(&log.data),
-        header.number,
-        hex::encode(&header.hash),
-        header.timestamp,
-        hex::encode(&log.transaction_hash),
-        log.transaction_index,
-        log.log_index,
-    )
+/// Appends a log as `eth_getLogs`, a filter or a subscription gives it.
+pub fn write_log(out: &mut Vec<u8>, indexed: &v1::IndexedLog, removed: bool) {
+    let (Some(block), Some(log)) = (&indexed.block, &indexed.log) else {
+        return out.extend_from_slice(b"null");
+    };
+    write_hex(out, r#"{"address":"#, &log.address);
+    out.extend_from_slice(br#","topics":["#);
+    for (at, topic) in log.topics.iter().enumerate() {
+        write_hex(out, if at == 0 { "" } else { "," }, topic);
+    }
+    write_hex(out, r#"],"data":"#, &log.data);
+    write_hex(out, r#","blockHash":"#, &block.hash);
+    write_hex(out, r#","transactionHash":"#, &log.transaction_hash);
+    let known_time = Some(("blockTimestamp", indexed.timestamp)).filter(|time| time.1 != 0);
+    let quantities = [
+        ("blockNumber", block.number),
+        ("transactionIndex", log.transaction_index.into()),
+        ("logIndex", log.log_index.into()),
+    ];
+    // Writing to a vector cannot fail.
+    for (name, value) in quantities.into_iter().chain(known_time) {
+        let _ = write!(out, r#","{name}":"{value:#x}""#);
+    }
+    let _ = write!(out, r#","removed":{removed}}}"#);
+}
+
+fn write_hex(out: &mut Vec<u8>, before: &str, bytes: &[u8]) {
+    out.extend_from_slice(before.as_bytes());
+    out.extend_from_slice(b"\"0x");
+    let start = out.len();
+    out.resize(start + 2 * bytes.len(), 0);
+    hex::encode_to_slice(bytes, &mut out[start..]).expect("two digits for each byte");
+    out.push(b'"');
 }

@@ -8,7 +8,8 @@ use std::{
 
 use sapwood_chain::{ChainKey, Report, Violation};
 use sapwood_sdk::v1::{
-    ChainStatus, CheckerRecord, HaltRecord, HeadRecord, Health, MirrorRecord, NodeRecord, Pool, RoutingRecord,
+    ChainStatus, CheckerRecord, HaltRecord, HeadRecord, Health, MirrorRecord, NodeRecord, Pool,
+    RoutingRecord,
 };
 use tokio::sync::watch;
 

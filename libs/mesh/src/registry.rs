@@ -107,8 +107,10 @@ impl dyn Registry {
     /// The keys under `prefix` now.
     pub async fn list(&self, prefix: &str) -> Result<Arc<Entries>> {
         let mut entries = self.watch(prefix);
-        let read = tokio::time::timeout(Duration::from_secs(5), entries.wait_for(|e| e.connected)).await;
-        let silent = || crate::Error::Unavailable { service: "the registry", reason: "no answer".into() };
+        let read =
+            tokio::time::timeout(Duration::from_secs(5), entries.wait_for(|e| e.connected)).await;
+        let silent =
+            || crate::Error::Unavailable { service: "the registry", reason: "no answer".into() };
         Ok(read.ok().and_then(Result::ok).ok_or_else(silent)?.clone())
     }
 }

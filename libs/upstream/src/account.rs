@@ -33,9 +33,12 @@ pub enum Cause {
     Publish,
     /// The checker waits for a block.
     Confirm,
+    /// The indexer reads history.
+    Index,
 }
 
-const CAUSES: [&str; 7] = ["client", "failover", "hedge", "warm", "probe", "publish", "confirm"];
+const CAUSES: [&str; 8] =
+    ["client", "failover", "hedge", "warm", "probe", "publish", "confirm", "index"];
 
 #[derive(Default)]
 pub(crate) struct Account {
@@ -70,7 +73,9 @@ impl Account {
         let spent = |wait| TransportError::Status { status: 429, retry_after: Some(wait) };
         match (self.budget.load(Relaxed), cause) {
             (0, _) => {}
-            (rate, Cause::Probe | Cause::Publish | Cause::Confirm) => drop(self.allowance.overdraw(1, rate)),
+            (rate, Cause::Probe | Cause::Publish | Cause::Confirm) => {
+                drop(self.allowance.overdraw(1, rate))
+            }
             (rate, _) => self.allowance.take(rate).map_err(spent)?,
         }
         let mut calls = self.calls.lock();

@@ -23,7 +23,8 @@ use tokio::{
 
 use crate::{Reply, Resend, TransportError, http::Pool, reply::Envelope};
 
-const METHODS: [&str; 5] = ["eth_call", "eth_getBalance", "eth_getCode", "eth_getStorageAt", "eth_getTransactionCount"];
+const METHODS: [&str; 5] =
+    ["eth_call", "eth_getBalance", "eth_getCode", "eth_getStorageAt", "eth_getTransactionCount"];
 const LARGEST_PARAMS: usize = 1024;
 /// These two are on top of the node's round trip.
 const QUICK: Duration = Duration::from_millis(2);
@@ -69,14 +70,23 @@ fn shape(method: &str, params: &[u8]) -> u64 {
         rest.get(memchr::memchr(b'x', rest)?..)?.get(..length)
     };
     let function = after(br#""data""#, 9).or_else(|| after(br#""input""#, 9));
-    FixedState::default().hash_one((method, after(br#""to""#, 41), function, params.len() / 64)) & !PROOF
+    FixedState::default().hash_one((method, after(br#""to""#, 41), function, params.len() / 64))
+        & !PROOF
 }
 
 impl Bundler {
     pub(crate) fn new(pool: Arc<Pool>, most: usize) -> Self {
         let (refused, under_way, waiting) = Default::default();
         let hints = (0..HINTS).map(|_| AtomicU64::new(0)).collect();
-        Self { pool, most, refused, under_way, round_trip_us: AtomicU64::new(u64::MAX), hints, waiting }
+        Self {
+            pool,
+            most,
+            refused,
+            under_way,
+            round_trip_us: AtomicU64::new(u64::MAX),
+            hints,
+            waiting,
+        }
     }
 
     fn hint(&self, shape: u64) -> &AtomicU64 {
@@ -92,7 +102,8 @@ impl Bundler {
     ) -> Result<Reply, TransportError> {
         let small = params.len() <= LARGEST_PARAMS && !self.refused.load(Relaxed);
         let method = METHODS.into_iter().find(|known| small && *known == method);
-        let (shape, others) = (method.map(|method| shape(method, params)), self.under_way.fetch_add(1, Relaxed));
+        let (shape, others) =
+            (method.map(|method| shape(method, params)), self.under_way.fetch_add(1, Relaxed));
         let _under_way = UnderWay(&self.under_way);
         if let (Some(method), Some(shape), 1..) = (method, shape, others)
             && self.hint(shape).load(Relaxed) == shape | PROOF
@@ -110,8 +121,12 @@ impl Bundler {
 
     fn learn(&self, shape: u64, took: Duration) {
         let took_us = took.as_micros() as u64;
-        let beyond = Duration::from_micros(took_us.saturating_sub(self.round_trip_us.fetch_min(took_us, Relaxed)));
-        let count = Some(self.hint(shape).load(Relaxed) ^ shape).filter(|count| *count <= PROOF).unwrap_or(0);
+        let beyond = Duration::from_micros(
+            took_us.saturating_sub(self.round_trip_us.fetch_min(took_us, Relaxed)),
+        );
+        let count = Some(self.hint(shape).load(Relaxed) ^ shape)
+            .filter(|count| *count <= PROOF)
+            .unwrap_or(0);
         if beyond < QUICK {
             self.hint(shape).store(shape | PROOF.min(count + 1), Relaxed);
         } else if beyond > LATE && count > 0 {
@@ -144,22 +159,28 @@ impl Bundler {
         for (id, Waiting { method, params, .. }) in calls.iter().enumerate() {
             let mark = if id == 0 { '[' } else { ',' };
             // Writing to a vector cannot fail.
-            let _ = write!(body, r#"{mark}{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#);
+            let _ =
+                write!(body, r#"{mark}{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#);
             body.extend_from_slice(params);
             body.push(b'}');
         }
         body.push(b']');
         let late = Duration::from_micros(self.round_trip_us.load(Relaxed)) + LATE;
-        let Ok(Ok((head, body))) = timeout(late, self.pool.post_raw(body.into(), Resend::Allowed)).await else {
+        let Ok(Ok((head, body))) =
+            timeout(late, self.pool.post_raw(body.into(), Resend::Allowed)).await
+        else {
             return calls.iter().for_each(|call| self.hint(call.shape).store(0, Relaxed));
         };
         let replies = serde_json::from_slice::<Vec<Envelope<'_>>>(&body).unwrap_or_default();
         if replies.len() != calls.len() {
-            return self.refused.store(!head.status.is_server_error() && head.status != 429, Relaxed);
+            return self
+                .refused
+                .store(!head.status.is_server_error() && head.status != 429, Relaxed);
         }
         let mut calls: Vec<_> = calls.into_iter().map(Some).collect();
         for envelope in replies {
-            let call = envelope.id.and_then(|id| calls.get_mut(id.get().parse::<usize>().ok()?)?.take());
+            let call =
+                envelope.id.and_then(|id| calls.get_mut(id.get().parse::<usize>().ok()?)?.take());
             match (call, envelope.into_reply(&body, self.pool.endpoint())) {
                 (_, Ok(Reply::Error(error))) if error.code == BATCH_TOO_LARGE => {}
                 (Some(call), Ok(reply)) => drop(call.answer.send(reply)),

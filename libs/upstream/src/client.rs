@@ -8,7 +8,10 @@ use std::{
 use sapwood_sdk::v1::NodeStatus;
 use tokio::sync::watch;
 
-use crate::{Cause, account::Account, bundle::Bundler, Endpoint, Reply, Subscription, TransportError, http::Pool, node::Link, ws::Socket};
+use crate::{
+    Cause, Endpoint, Reply, Subscription, TransportError, account::Account, bundle::Bundler,
+    http::Pool, node::Link, ws::Socket,
+};
 
 /// A client's limits.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +34,12 @@ impl From<Cause> for Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { max_reply_bytes: 256 << 20, query_timeout: Duration::from_secs(10), cause: Cause::Probe, bundle: 1 }
+        Self {
+            max_reply_bytes: 256 << 20,
+            query_timeout: Duration::from_secs(10),
+            cause: Cause::Probe,
+            bundle: 1,
+        }
     }
 }
 
@@ -62,7 +70,10 @@ impl Client {
     /// A client that connects on first use.
     pub fn new(endpoint: Endpoint, options: Options) -> Self {
         let pool = Arc::new(Pool::new(endpoint.clone(), options.max_reply_bytes));
-        let bundles = options.bundle > 1 && endpoint.is_bare() && !endpoint.is_tls() && !endpoint.is_websocket();
+        let bundles = options.bundle > 1
+            && endpoint.is_bare()
+            && !endpoint.is_tls()
+            && !endpoint.is_websocket();
         Self(Arc::new(Shared {
             bundler: bundles.then(|| Arc::new(Bundler::new(pool.clone(), options.bundle))),
             pool,
@@ -138,7 +149,12 @@ impl Client {
         } else {
             let alone = || self.send_json_rpc(method, params, resend);
             // A batch that is late is sent twice, and carries no caller's trace.
-            return match self.0.bundler.as_ref().filter(|_| !self.has_budget() && !crate::trace::is_sampled()) {
+            return match self
+                .0
+                .bundler
+                .as_ref()
+                .filter(|_| !self.has_budget() && !crate::trace::is_sampled())
+            {
                 Some(bundler) => bundler.call(method, params, alone).await,
                 None => alone().await,
             };

@@ -95,7 +95,11 @@ impl Pool {
         }
     }
 
-    pub(crate) async fn post_raw(&self, body: Bytes, resend: Resend) -> Result<(Parts, Bytes), TransportError> {
+    pub(crate) async fn post_raw(
+        &self,
+        body: Bytes,
+        resend: Resend,
+    ) -> Result<(Parts, Bytes), TransportError> {
         if let Some(connection) = self.reuse() {
             match self.exchange(connection, body.clone()).await {
                 // The node may have closed the idle connection just as it was reused.

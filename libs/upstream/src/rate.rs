@@ -18,7 +18,8 @@ pub struct Allowance(AtomicU64);
 impl Allowance {
     /// Takes one event, or says how long until it could.
     pub fn take(&self, per_second: u32) -> Result<(), Duration> {
-        let (now, cost) = (ORIGIN.elapsed().as_nanos() as u64, SECOND / u64::from(per_second.max(1)));
+        let (now, cost) =
+            (ORIGIN.elapsed().as_nanos() as u64, SECOND / u64::from(per_second.max(1)));
         let spend = |until: u64| Some(until.max(now) + cost).filter(|until| *until <= now + SECOND);
         let taken = self.0.fetch_update(Relaxed, Relaxed, spend);
         taken.map(drop).map_err(|until| Duration::from_nanos(until + cost - now - SECOND))
@@ -28,7 +29,8 @@ impl Allowance {
     pub fn overdraw(&self, events: u64, per_second: u32) -> Duration {
         let now = ORIGIN.elapsed().as_nanos() as u64;
         let spend = |until: u64| until.max(now) + events * SECOND / u64::from(per_second.max(1));
-        let (Ok(before) | Err(before)) = self.0.fetch_update(Relaxed, Relaxed, |until| Some(spend(until)));
+        let (Ok(before) | Err(before)) =
+            self.0.fetch_update(Relaxed, Relaxed, |until| Some(spend(until)));
         Duration::from_nanos(spend(before).saturating_sub(now + SECOND))
     }
 }

@@ -105,7 +105,9 @@ impl Envelope<'_> {
 impl Reply {
     /// Reads a response object.
     pub(crate) fn parse(body: &Bytes, from: &Endpoint) -> Result<Self, TransportError> {
-        serde_json::from_slice::<Envelope<'_>>(body).map_err(|_| TransportError::Malformed)?.into_reply(body, from)
+        serde_json::from_slice::<Envelope<'_>>(body)
+            .map_err(|_| TransportError::Malformed)?
+            .into_reply(body, from)
     }
 
     pub(crate) fn error(json: &str, from: &Endpoint) -> Result<Self, TransportError> {

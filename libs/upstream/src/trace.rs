@@ -38,8 +38,10 @@ pub fn span<F: Future>(
     if !is_enabled() {
         return Either::Left(work);
     }
-    let carrier: HashMap<_, _> = parent.map(|text| (PARENT.to_owned(), text.to_owned())).into_iter().collect();
-    let (parent, tracer) = (TraceContextPropagator::new().extract(&carrier), global::tracer("sapwood"));
+    let carrier: HashMap<_, _> =
+        parent.map(|text| (PARENT.to_owned(), text.to_owned())).into_iter().collect();
+    let (parent, tracer) =
+        (TraceContextPropagator::new().extract(&carrier), global::tracer("sapwood"));
     let span = tracer.span_builder(name).with_kind(kind).start_with_context(&tracer, &parent);
     Either::Right(Box::pin(work.with_context(parent.with_span(span))))
 }

@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt, stream::BoxStream};
 use sapwood_chain::{BlockId, BlockRef, PlanError, Violation};
 use sapwood_mesh::{Error, Leadership, Record, Result};
 use sapwood_sdk::v1::{Pool, PublishedRecord};
-use sapwood_upstream::{BlockQuery, Client, Member, Cause};
+use sapwood_upstream::{BlockQuery, Cause, Client, Member};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},

@@ -34,7 +34,8 @@ pub(crate) async fn run(options: &Options) {
         starts.0.push(started.elapsed().as_secs_f64() * 1e3);
     }
     println!("\nFrom the start of `sapwood up` to its first answer: {} ms", starts.spread());
-    let (sapwood, (nginx, _nginx)) = (sapwood.expect("a round"), peers::nginx(backend.addr()).await);
+    let (sapwood, (nginx, _nginx)) =
+        (sapwood.expect("a round"), peers::nginx(backend.addr()).await);
     let mut contenders = vec![Contender::new("Sapwood", sapwood.url(), &sapwood), nginx];
     let mut _nodex_proxy = None;
     if let Some(program) = &options.nodex_proxy {
@@ -42,17 +43,38 @@ pub(crate) async fn run(options: &Options) {
         contenders.push(contender);
         _nodex_proxy = Some((process, etcd));
     }
-    let special = |function, serial: u64| (eth_call(TOKEN, format_args!("{function}{serial:064x}")), String::from(function));
-    let mixed = move |serial| if serial % 100 == 0 { special(echo::SLOW, serial) } else { balance_of(serial) };
+    let special = |function, serial: u64| {
+        (eth_call(TOKEN, format_args!("{function}{serial:064x}")), String::from(function))
+    };
+    let mixed = move |serial| {
+        if serial % 100 == 0 { special(echo::SLOW, serial) } else { balance_of(serial) }
+    };
     for workload in [
-        Workload { name: "A 20 MB reply", connections: 1, make: Box::new(move |serial| special(echo::LARGE, serial)) },
+        Workload {
+            name: "A 20 MB reply",
+            connections: 1,
+            make: Box::new(move |serial| special(echo::LARGE, serial)),
+        },
         Workload { name: "Cache miss", connections: 64, make: Box::new(balance_of) },
-        Workload { name: "Misses beside 1% of 50 ms calls", connections: 64, make: Box::new(mixed) },
+        Workload {
+            name: "Misses beside 1% of 50 ms calls",
+            connections: 64,
+            make: Box::new(mixed),
+        },
         Workload { name: "A batch of 1,000 misses", connections: 4, make: Box::new(batch) },
     ] {
         race(options, &workload, &contenders).await;
     }
     let (floor, _floor) = peers::floor().await;
     contenders.push(floor);
-    race(options, &Workload { name: "Cache hit", connections: 64, make: Box::new(|serial| balance_of(serial % 1000)) }, &contenders).await;
+    race(
+        options,
+        &Workload {
+            name: "Cache hit",
+            connections: 64,
+            make: Box::new(|serial| balance_of(serial % 1000)),
+        },
+        &contenders,
+    )
+    .await;
 }

@@ -6,6 +6,7 @@ mod cluster;
 mod echo;
 mod execution;
 mod gateway;
+mod index;
 mod load;
 mod peers;
 mod polling;
@@ -48,6 +49,7 @@ enum Part {
     Cluster,
     Subscribers,
     Execution,
+    Index,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -76,5 +78,8 @@ async fn main() {
     }
     if wanted(Part::Execution) {
         execution::run(&options).await;
+    }
+    if wanted(Part::Index) {
+        index::run(&options).await;
     }
 }

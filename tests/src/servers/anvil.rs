@@ -10,7 +10,8 @@ use sapwood_chain::BlockRef;
 use serde_json::{Value, json};
 
 use crate::{
-    Port, Process, Ready, Rpc, client::hash, listener::Listener, process::deref_to_process, quantity, tool, wait::now,
+    Port, Process, Ready, Rpc, client::hash, listener::Listener, process::deref_to_process,
+    quantity, tool, wait::now,
 };
 
 /// A running anvil. It keeps its chain in memory, so a restart begins a new one; to take it away

@@ -23,9 +23,11 @@ pub(super) async fn before(node: SocketAddr) -> Listener {
                 return drop(tokio::io::copy_bidirectional(&mut tcp, &mut inner).await);
             }
             let service = service_fn(|request: Request<Incoming>| async {
-                let (body, turn) = (request.collect().await.map_err(io::Error::other)?.to_bytes(), turn.clone());
+                let (body, turn) =
+                    (request.collect().await.map_err(io::Error::other)?.to_bytes(), turn.clone());
                 // A task of its own keeps the turn until the node has finished, even if the caller leaves.
-                let reply = tokio::spawn(async move { turn.lock().await.try_post(body).await }).await??;
+                let reply =
+                    tokio::spawn(async move { turn.lock().await.try_post(body).await }).await??;
                 let response = Response::builder().header(header::CONTENT_TYPE, "application/json");
                 response.body(Full::new(reply.body)).map_err(io::Error::other)
             });

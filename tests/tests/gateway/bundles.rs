@@ -8,7 +8,9 @@ use crate::{call, single};
 /// Sends 40 new calls at once, checks their answers, and says whether some shared a request.
 async fn burst(node: &ScriptedNode, sapwood: &Sapwood, first: u64) -> bool {
     let call = |serial| json!({ "to": call(0)["to"], "data": format!("0x70a08231{serial:016x}") });
-    let batch: Vec<_> = (first..first + 40).map(|serial| Rpc::request(serial, "eth_call", json!([call(serial)]))).collect();
+    let batch: Vec<_> = (first..first + 40)
+        .map(|serial| Rpc::request(serial, "eth_call", json!([call(serial)])))
+        .collect();
     for reply in sapwood.rpc().post(json!(batch).to_string()).await.json().as_array().unwrap() {
         assert_eq!(reply["result"], call(reply["id"].as_u64().unwrap())["data"]);
     }
@@ -24,7 +26,8 @@ async fn each_bundled_call_gets_its_own_answer_even_beside_one_that_hangs() {
         data => Answer::result(data.clone()),
     });
     let mut serial = 0;
-    let call = |serial: u64| json!([{ "to": call(0)["to"], "data": format!("0x70a08231{serial:016x}") }]);
+    let call =
+        |serial: u64| json!([{ "to": call(0)["to"], "data": format!("0x70a08231{serial:016x}") }]);
     eventually("a bundle", async || {
         for _ in 0..10 {
             serial += 100;

@@ -16,9 +16,11 @@ async fn a_reload_changes_rules_and_backends_keeps_connections_and_refuses_a_bad
     let old = ScriptedNode::start(10).await;
     let new = old.node().await;
     let mut sapwood = Sapwood::up().config(&format!("upstream: {}", old.url())).start().await;
-    let (file, mut socket) = (sapwood.dir().join("sapwood.yaml"), Socket::open(&sapwood.url()).await);
+    let (file, mut socket) =
+        (sapwood.dir().join("sapwood.yaml"), Socket::open(&sapwood.url()).await);
     let id = socket.call("eth_subscribe", json!(["newHeads"])).await["result"].take();
-    std::fs::write(&file, format!("upstream: {}\ndeny_method: net_*\nthreads: 1\n", new.url())).unwrap();
+    std::fs::write(&file, format!("upstream: {}\ndeny_method: net_*\nthreads: 1\n", new.url()))
+        .unwrap();
     let said = admin(&sapwood, "reload").await.unwrap();
     assert!(said.contains("changed: [deny_method, upstream]; need a restart: [threads]"), "{said}");
     assert_error(&socket.call("net_version", json!([])).await["error"], -32601, "not allowed");
@@ -27,7 +29,8 @@ async fn a_reload_changes_rules_and_backends_keeps_connections_and_refuses_a_bad
         serial += 1;
         sapwood.rpc().call("eth_call", json!([call(serial)])).await;
         let backends = sapwood.status().await.backends;
-        (backends.len() == 1 && backends[0].id.ends_with(&new.addr().port().to_string())).then_some(())
+        (backends.len() == 1 && backends[0].id.ends_with(&new.addr().port().to_string()))
+            .then_some(())
     })
     .await;
     old.stop().await;
@@ -35,9 +38,17 @@ async fn a_reload_changes_rules_and_backends_keeps_connections_and_refuses_a_bad
     assert_eq!(socket.notification(&id).await["hash"], json!(head.hash));
 
     std::fs::write(&file, "\ndeny_metod: eth_*\n").unwrap();
-    assert!(admin(&sapwood, "reload").await.unwrap_err().contains("sapwood.yaml:2: unknown setting `deny_metod`; did you mean `deny_method`?"));
+    assert!(
+        admin(&sapwood, "reload")
+            .await
+            .unwrap_err()
+            .contains("sapwood.yaml:2: unknown setting `deny_metod`; did you mean `deny_method`?")
+    );
     sapwood.signal("HUP");
-    eventually("the second refusal", async || (sapwood.log().matches("stay as they were").count() == 2).then_some(())).await;
+    eventually("the second refusal", async || {
+        (sapwood.log().matches("stay as they were").count() == 2).then_some(())
+    })
+    .await;
     assert_error(&socket.call("net_version", json!([])).await["error"], -32601, "not allowed");
 }
 
@@ -46,22 +57,39 @@ async fn weights_and_routes_hold_under_every_strategy_and_in_batches() {
     for strategy in ["least-loaded", "random", "round-robin"] {
         let first = ScriptedNode::start(10).await;
         let second = first.node().await;
-        let sapwood = up(&[("--state", &first)], &[&["--balance", strategy][..], &NO_HEDGE].concat()).await;
-        assert_eq!(admin(&sapwood, &format!("add-node {} --key b", second.addr())).await.unwrap(), "added b\n");
+        let sapwood =
+            up(&[("--state", &first)], &[&["--balance", strategy][..], &NO_HEDGE].concat()).await;
+        assert_eq!(
+            admin(&sapwood, &format!("add-node {} --key b", second.addr())).await.unwrap(),
+            "added b\n"
+        );
         probed(&sapwood, 2).await;
         let mut serials = 0..;
         let mut share_becomes = async |wanted: std::ops::RangeInclusive<usize>| {
             eventually("the second node's share", async || {
                 second.clear_calls();
-                let batch = serials.by_ref().take(200).map(|serial| Rpc::request(1, "eth_call", json!([call(serial)])));
-                assert!(!sapwood.rpc().post(json!(batch.collect::<Vec<_>>()).to_string()).await.text().contains("error"));
+                let batch = serials
+                    .by_ref()
+                    .take(200)
+                    .map(|serial| Rpc::request(1, "eth_call", json!([call(serial)])));
+                assert!(
+                    !sapwood
+                        .rpc()
+                        .post(json!(batch.collect::<Vec<_>>()).to_string())
+                        .await
+                        .text()
+                        .contains("error")
+                );
                 wanted.contains(&second.calls_to("eth_call").len()).then_some(())
             })
             .await;
         };
         let key = format!("127.0.0.1_{}", first.addr().port());
         for (change, wanted) in [
-            ("set-weight b 25".to_owned(), if strategy == "round-robin" { 39..=41 } else { 25..=55 }),
+            (
+                "set-weight b 25".to_owned(),
+                if strategy == "round-robin" { 39..=41 } else { 25..=55 },
+            ),
             (format!("set-weight {key} 0"), 200..=200),
             (format!("set-weight {key}"), 25..=55),
             ("route eth_call --include b".to_owned(), 200..=200),

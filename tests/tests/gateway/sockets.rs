@@ -21,8 +21,16 @@ async fn a_socket_has_the_envelope_rules_of_http() {
         assert_eq!(socket.receive().await.unwrap(), sapwood.rpc().post(body).await.text());
     }
     assert_eq!(socket.call("eth_call", json!([call(1)])).await["result"], json!(node.head().hash));
-    assert_error(&socket.call("eth_subscribe", json!(["syncing"])).await["error"], -32602, "newHeads");
-    assert_error(&socket.call("eth_subscribe", json!(["logs", { "address": "0x12" }])).await["error"], -32602, "20 bytes");
+    assert_error(
+        &socket.call("eth_subscribe", json!(["syncing"])).await["error"],
+        -32602,
+        "newHeads",
+    );
+    assert_error(
+        &socket.call("eth_subscribe", json!(["logs", { "address": "0x12" }])).await["error"],
+        -32602,
+        "20 bytes",
+    );
     socket.send(" ".repeat((1 << 20) + 1)).await;
     assert_eq!(socket.receive().await.unwrap_err().0, 1009);
     assert_eq!(Socket::try_open(&format!("{}/5", sapwood.url()), &[]).await.err(), Some(404));
@@ -38,7 +46,10 @@ async fn new_heads_has_every_block_through_a_jump_a_reorg_and_the_loss_of_a_back
     let mut expect = async |first| {
         for block in archive.blocks_from(first) {
             assert_eq!(socket.notification(&id).await["hash"], json!(block.hash));
-            assert_eq!(socket.call("eth_call", json!([call(0), block.hash])).await["result"], json!(block.hash));
+            assert_eq!(
+                socket.call("eth_call", json!([call(0), block.hash])).await["result"],
+                json!(block.hash)
+            );
         }
     };
     archive.extend(5);
@@ -66,7 +77,8 @@ async fn logs_equal_the_nodes_and_come_again_as_removed_when_their_block_is_drop
     let id = socket.call("eth_subscribe", json!(["logs", filter])).await["result"].take();
     other.emit(&anvil, 1).await;
     let block = emitter.emit(&anvil, 2).await;
-    let mut log = anvil.rpc().call("eth_getLogs", json!([{ "blockHash": block.hash }])).await[0].take();
+    let mut log =
+        anvil.rpc().call("eth_getLogs", json!([{ "blockHash": block.hash }])).await[0].take();
     assert_eq!(socket.notification(&id).await, log);
     anvil.rewind(1).await;
     let block = emitter.emit(&anvil, 3).await;
@@ -83,7 +95,10 @@ async fn pending_transactions_reach_every_subscriber_and_outlast_a_broken_link()
     let mut sockets = Vec::new();
     for _ in 0..3 {
         let mut socket = Socket::open(&sapwood.url()).await;
-        sockets.push((socket.call("eth_subscribe", json!(["newPendingTransactions"])).await["result"].take(), socket));
+        sockets.push((
+            socket.call("eth_subscribe", json!(["newPendingTransactions"])).await["result"].take(),
+            socket,
+        ));
     }
     let hash = anvil.send(json!({ "to": Anvil::ACCOUNT })).await;
     for (id, socket) in &mut sockets {

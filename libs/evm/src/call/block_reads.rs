@@ -5,8 +5,8 @@ use std::cell::Cell;
 use revm::{
     bytecode::opcode::*,
     interpreter::{
-        Host, Instruction, InstructionContext, InstructionExecResult, InstructionTable, instruction_table,
-        interpreter::EthInterpreter,
+        Host, Instruction, InstructionContext, InstructionExecResult, InstructionTable,
+        instruction_table, interpreter::EthInterpreter,
     },
 };
 
@@ -22,7 +22,9 @@ pub(super) fn note() {
     READ.set(true);
 }
 
-fn noting<H: Host, const OPCODE: u8>(context: InstructionContext<'_, H, EthInterpreter>) -> InstructionExecResult {
+fn noting<H: Host, const OPCODE: u8>(
+    context: InstructionContext<'_, H, EthInterpreter>,
+) -> InstructionExecResult {
     note();
     const { instruction_table()[OPCODE as usize] }.execute(context)
 }

@@ -34,7 +34,8 @@ impl Encoding for v1::RoutingRecord {
 
     fn to_stored(&self) -> Attempt<Vec<u8>> {
         let set = |keys: &[String]| Some(keys.iter().map(|key| (key.clone(), true)).collect());
-        let weights = self.weights.iter().map(|(key, &weight)| Weight { node_key: key.clone(), weight });
+        let weights =
+            self.weights.iter().map(|(key, &weight)| Weight { node_key: key.clone(), weight });
         let routes = self.method_routes.iter().map(|(method, route)| {
             let (include_node_keys, exclude_node_keys) = (set(&route.include), set(&route.exclude));
             (method.clone(), Route { include_node_keys, exclude_node_keys })

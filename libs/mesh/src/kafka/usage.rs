@@ -24,7 +24,10 @@ impl UsageTopic {
             ("message.timeout.ms", "5000"),
             ("partitioner", "fnv1a"),
         ];
-        Ok(Self { producer: Cluster::new(config, &config.brokers, false)?.client(&settings)?, name })
+        Ok(Self {
+            producer: Cluster::new(config, &config.brokers, false)?.client(&settings)?,
+            name,
+        })
     }
 
     /// Sends one client's record, and says whether it arrived.

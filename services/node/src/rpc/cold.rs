@@ -1,16 +1,15 @@
 //! Calls that need state which a node that started from nothing has not fetched yet. A standard
 //! method is forwarded, and the state fetched behind it; one of Leafage's waits for the state.
 
-use std::{
-    sync::Arc,
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
 use alloy_primitives::B256;
 use parking_lot::Mutex;
 use sapwood_chain::StateKey;
 use sapwood_sdk::v1::Pool;
-use sapwood_upstream::{Allowance, Cause, Client, ErrorKind, Members, Options, Reply, Resend, RpcError, StateValues};
+use sapwood_upstream::{
+    Allowance, Cause, Client, ErrorKind, Members, Options, Reply, Resend, RpcError, StateValues,
+};
 use tokio::sync::Semaphore;
 
 use super::{
@@ -53,7 +52,10 @@ impl Upstreams {
         clients.retain(|client| members.iter().any(|member| member.endpoint == *client.endpoint()));
         for member in members.iter().filter(|member| member.pool != Pool::Fallback) {
             if clients.iter().all(|client| *client.endpoint() != member.endpoint) {
-                clients.push(Client::new(member.endpoint.clone(), Options { bundle: 64, ..Cause::Warm.into() }));
+                clients.push(Client::new(
+                    member.endpoint.clone(),
+                    Options { bundle: 64, ..Cause::Warm.into() },
+                ));
             }
         }
         clients.clone()

@@ -6,7 +6,10 @@ mod lanes;
 mod request;
 mod server;
 
-use std::{sync::Arc, time::{Duration, Instant}};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use alloy_eips::{BlockId as BlockParam, BlockNumberOrTag as Tag};
 pub(crate) use cold::Upstreams;
@@ -15,7 +18,10 @@ use lanes::Pace;
 use request::{Request, Selector};
 use sapwood_chain::StateKey;
 use sapwood_evm::call::{CallError, Meter, noting_block_reads};
-use sapwood_upstream::{NODE_VERSION_PREFIX, Reply, RpcError, trace::{self, SpanKind}};
+use sapwood_upstream::{
+    NODE_VERSION_PREFIX, Reply, RpcError,
+    trace::{self, SpanKind},
+};
 use serde_json::json;
 pub(crate) use server::methods;
 
@@ -63,7 +69,9 @@ async fn query(context: &Arc<Context>, method: &str, params: &[u8]) -> Outcome {
     // A query that is run again stays at the same block.
     let (hash, ran) = {
         let at = context.find(&view, request.selector)?;
-        if let Some(json) = request.plain_call.as_ref().and_then(|call| context.results.get(call, &at)) {
+        if let Some(json) =
+            request.plain_call.as_ref().and_then(|call| context.results.get(call, &at))
+        {
             context.meters.reused.inc();
             return context.finish(&request, Ok(json));
         }
@@ -112,7 +120,8 @@ fn run(
     let mut reader = Reader::new(at, guesses);
     let meter = Meter::new(context.config.limits, started, pace);
     let began = Instant::now();
-    let (outcome, read_block) = noting_block_reads(|| request.query.run(&at.block.context, &mut reader, meter));
+    let (outcome, read_block) =
+        noting_block_reads(|| request.query.run(&at.block.context, &mut reader, meter));
     if let (Some(call), Ok(json), false) = (&request.plain_call, &outcome, read_block)
         && reader.lacking.is_empty()
         && began.elapsed() > WORTH_KEEPING

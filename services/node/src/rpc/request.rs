@@ -193,8 +193,15 @@ impl Request {
         };
         let is_leafages = takes_context || method.starts_with("pre_") || method == "eth_multiCall";
         let is_plain = matches!(query, Query::Execute(Work::One(_, Single::Call), None));
-        let plain_call = params.0.first().filter(|_| is_plain).map(|json| json.get().as_bytes().into());
-        Ok(Self { query, selector: selector.unwrap_or_default(), is_leafages, position, plain_call })
+        let plain_call =
+            params.0.first().filter(|_| is_plain).map(|json| json.get().as_bytes().into());
+        Ok(Self {
+            query,
+            selector: selector.unwrap_or_default(),
+            is_leafages,
+            position,
+            plain_call,
+        })
     }
 }
 

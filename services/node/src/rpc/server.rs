@@ -55,7 +55,8 @@ pub(crate) fn methods(context: Arc<Context>) -> RpcModule<Arc<Context>> {
             let broken = |error: serde_json::Error| {
                 ErrorObjectOwned::owned(-32603, error.to_string(), None::<()>)
             };
-            match answer(&context, name, params.as_str().unwrap_or_default().as_bytes(), None).await {
+            match answer(&context, name, params.as_str().unwrap_or_default().as_bytes(), None).await
+            {
                 Reply::Result(json) => {
                     serde_json::from_slice::<Box<RawValue>>(&json).map_err(broken)
                 }

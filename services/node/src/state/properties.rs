@@ -125,10 +125,15 @@ fn check_reuse(tree: &Tree, results: &Results, block: &BlockRef) -> usize {
     let Some(at) = view.at(Wanted::Hash(block.hash)).unwrap() else { return 0 };
     let stands = |(account, slot): &(u8, u8)| {
         let (mut reader, address) = (Reader::new(&at, false), Address::with_last_byte(*account));
-        let reads = (reader.basic(Address::with_last_byte(*slot)), reader.storage(address, U256::from(*slot)));
+        let reads = (
+            reader.basic(Address::with_last_byte(*slot)),
+            reader.storage(address, U256::from(*slot)),
+        );
         let (Ok(info), Ok(word)) = reads else { return false };
         let fresh = format!("{:?} {word}", info.map(|info| info.balance)).into_bytes();
-        let reused = results.get(&[*account, *slot], &at).inspect(|reused| assert_eq!(*reused, fresh, "at {block}"));
+        let reused = results
+            .get(&[*account, *slot], &at)
+            .inspect(|reused| assert_eq!(*reused, fresh, "at {block}"));
         if reused.is_none() {
             results.keep(&[*account, *slot], &at, reader.reads, fresh);
         }

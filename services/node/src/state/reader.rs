@@ -47,7 +47,15 @@ pub(crate) struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub(crate) fn new(at: &'a At<'a>, guesses: bool) -> Self {
         let floor = at.view.bottom.link.number.min(at.block.link.number);
-        Self { at, floor, snapshot: None, recent: None, guesses, lacking: BTreeSet::new(), reads: Reads::default() }
+        Self {
+            at,
+            floor,
+            snapshot: None,
+            recent: None,
+            guesses,
+            lacking: BTreeSet::new(),
+            reads: Reads::default(),
+        }
     }
 
     fn hashed(&mut self, address: Address) -> B256 {

@@ -35,8 +35,11 @@ pub(crate) struct Results(Cache<Box<[u8]>, Arc<Kept>, RandomState>);
 
 impl Reads {
     fn survive(&self, layer: &Layer) -> bool {
-        let account = |(hash, read): &(B256, _)| layer.accounts.get(hash).is_none_or(|now| now == read);
-        let slot = |(key, read): &(SlotKey, _)| layer.slot(&B256::from_slice(&key[..32]), key).is_none_or(|now| now == *read);
+        let account =
+            |(hash, read): &(B256, _)| layer.accounts.get(hash).is_none_or(|now| now == read);
+        let slot = |(key, read): &(SlotKey, _)| {
+            layer.slot(&B256::from_slice(&key[..32]), key).is_none_or(|now| now == *read)
+        };
         self.accounts.iter().all(account) && self.slots.iter().all(slot)
     }
 
@@ -50,10 +53,16 @@ impl Reads {
 impl Results {
     pub(crate) fn new(bytes: u64) -> Self {
         let weigh = |call: &[u8], Kept { json, reads, .. }: &Kept| {
-            call.len() + json.len() + size_of_val(&*reads.accounts) + size_of_val(&*reads.slots) + 4096
+            call.len()
+                + json.len()
+                + size_of_val(&*reads.accounts)
+                + size_of_val(&*reads.slots)
+                + 4096
         };
         let cache = Cache::builder().eviction_policy(EvictionPolicy::lru()).max_capacity(bytes);
-        let cache = cache.weigher(move |call: &Box<_>, kept: &Arc<_>| weigh(call, kept).try_into().unwrap_or(u32::MAX));
+        let cache = cache.weigher(move |call: &Box<_>, kept: &Arc<_>| {
+            weigh(call, kept).try_into().unwrap_or(u32::MAX)
+        });
         Self(cache.build_with_hasher(RandomState::default()))
     }
 
@@ -69,11 +78,14 @@ impl Results {
         let kept = self.0.get(call)?;
         let (checked, block) = (*kept.checked.lock(), &at.block);
         if checked != block.link.id() {
-            let since = at.layers.iter().rposition(|layer| layer.link().parent() == Some(checked))?;
-            let same_miner = kept.origin.context.header().beneficiary == block.context.header().beneficiary;
+            let since =
+                at.layers.iter().rposition(|layer| layer.link().parent() == Some(checked))?;
+            let same_miner =
+                kept.origin.context.header().beneficiary == block.context.header().beneficiary;
             let stands = kept.origin.context.runs_like(&block.context)
                 && at.layers[since..].iter().all(|layer| kept.reads.survive(layer))
-                && (same_miner || !kept.reads.include_miner(&kept.origin) && !kept.reads.include_miner(block));
+                && (same_miner
+                    || !kept.reads.include_miner(&kept.origin) && !kept.reads.include_miner(block));
             stands.then_some(())?;
             *kept.checked.lock() = block.link.id();
         }
