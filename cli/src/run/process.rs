@@ -93,6 +93,9 @@ impl Process {
         let shared_key = settings.ports.cluster_token.as_ref().map(|token| token.reveal());
         let own_key = shared_key.unwrap_or_else(|| format!("{:x}", rand::random::<u128>()));
         let mut gateway = None;
+        if let Some(pem) = peers::access(&settings.ports)?.ca_pem {
+            sapwood_upstream::tls::trust(pem);
+        }
         sapwood_upstream::set_budgets(settings.clients.budget.clone());
         if roles.include(Roles::Gateway) {
             let direct = Transport::new(checkers.service().map_err(BoxError::from));

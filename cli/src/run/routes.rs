@@ -72,19 +72,20 @@ async fn role_port(process: &Process, request: Request<Body>) -> Response<Body> 
     {
         return response;
     }
-    if process.roles == Roles::Indexer {
-        return process.indexers.answer(request).await;
-    }
     if process.roles == Roles::Node {
         let Some(node) = process.node() else { return admin::starting(&request) };
         let Ok(response) = node.service().oneshot(request).await;
         return response;
     }
     let token = process.settings.ports.cluster_token.as_ref();
-    if calls(&request, FEED)
+    let indexes = process.roles == Roles::Indexer;
+    if (indexes || calls(&request, FEED))
         && let Err(refusal) = admin::require(token, "--cluster-token", request.headers())
     {
         return refusal.into_http();
+    }
+    if indexes {
+        return process.indexers.answer(request).await;
     }
     let Ok(response) = process.checkers.service().oneshot(request).await;
     response

@@ -222,7 +222,8 @@ impl Settings {
         values.iter().try_for_each(|(name, value)| {
             let origin = origins.get(name).map(|origin| format!("  # {origin}"));
             output::line(output::printable(&format!(
-                "{name}: {value}{}",
+                "{name}: {}{}",
+                values::shown(value),
                 origin.unwrap_or_default()
             )))
         })

@@ -1,8 +1,10 @@
 //! The forms that settings' values take. No error here repeats the text that it refuses.
 
 use std::{
+    hash::{BuildHasher, RandomState},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     str::FromStr,
+    sync::LazyLock,
 };
 
 use http::uri::Authority;
@@ -40,10 +42,26 @@ impl FromStr for Secret {
     }
 }
 
+/// With a keyed digest, by which a reload sees a change. [`shown`] leaves that out.
 impl Serialize for Secret {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(HIDDEN)
+        serializer.collect_str(&Digested(&self.0))
     }
+}
+
+struct Digested<'a>(&'a str);
+
+impl std::fmt::Display for Digested<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        write!(f, "{HIDDEN}{:016x}", KEY.hash_one(self.0))
+    }
+}
+
+/// A serialised setting, for people.
+pub(super) fn shown(value: &serde_json::Value) -> String {
+    let digests = regex_lite::Regex::new(r"\*{3}[0-9a-f]{16}").expect("a constant pattern");
+    digests.replace_all(&value.to_string(), HIDDEN).into_owned()
 }
 
 /// A node's URL, shown without its keys.
@@ -82,7 +100,7 @@ impl FromStr for Property {
 
 impl Serialize for Property {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{}={HIDDEN}", self.name))
+        serializer.collect_str(&format_args!("{}={}", self.name, Digested(&self.value.0)))
     }
 }
 

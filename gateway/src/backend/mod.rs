@@ -106,6 +106,11 @@ impl Status {
 }
 
 impl Backend {
+    /// Its client, for work that a client causes: that gets no more than the budget.
+    pub(crate) fn for_clients(&self) -> Client {
+        self.client.on_behalf(Cause::Client)
+    }
+
     pub(crate) fn new(member: Member, config: &Config, metrics: BackendMetrics) -> Self {
         let options = Options {
             max_reply_bytes: config.limits.reply_bytes,

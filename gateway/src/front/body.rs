@@ -8,7 +8,11 @@ use http::{HeaderMap, HeaderValue, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use sapwood_mesh::codec::{gunzip, gzip};
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    task::spawn_blocking,
+    time::timeout,
+};
 
 use crate::{error::Error, rpc::output::Output};
 
@@ -16,10 +20,16 @@ use crate::{error::Error, rpc::output::Output};
 const SENDING: Duration = Duration::from_secs(60);
 const LINGER: Duration = Duration::from_secs(10);
 
+/// The KB that unpacked bodies may hold at once. Unlike plain ones, they cost their sender little.
+static UNPACKED: Semaphore = Semaphore::const_new(UNPACKED_KB);
+const UNPACKED_KB: usize = 512 << 10;
+
+/// `room` is to be kept for as long as the body is.
 pub(super) async fn read(
     mut body: Incoming,
     coding: Option<HeaderValue>,
     limit: usize,
+    room: &mut Option<SemaphorePermit<'static>>,
 ) -> Result<Bytes, Error> {
     // Most bodies arrive whole with their head, and need no timer.
     let first =
@@ -36,7 +46,15 @@ pub(super) async fn read(
             let unpack = move || {
                 gunzip(&whole, limit).map_err(|why| invalid(format!("cannot unpack it: {why}")))
             };
-            Ok(spawn_blocking(unpack).await.map_err(|_| broken())??.into())
+            let most = UNPACKED.acquire_many((limit >> 10).min(UNPACKED_KB) as u32);
+            let mut most = Box::pin(timeout(LINGER, most))
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .ok_or(Error::Overloaded)?;
+            let unpacked = spawn_blocking(unpack).await.map_err(|_| broken())??;
+            *room = most.split((unpacked.len() >> 10).min(most.num_permits()));
+            Ok(unpacked.into())
         }
         Some(coding) if coding != "identity" => Err(invalid("its encoding is not gzip".into())),
         _ => Ok(whole),

@@ -26,6 +26,9 @@ pub(super) const SERVICES: &[&str] = &[
     query_service_server::SERVICE_NAME,
 ];
 
+/// Decoded, an empty call takes eighty times its size on the wire.
+const MOST_QUERY_BYTES: usize = 4 << 20;
+
 type Reflection = BoxCloneSyncService<Request<Incoming>, Response<Body>, std::convert::Infallible>;
 
 /// The current version of the protocol, and the one before it.
@@ -70,7 +73,7 @@ async fn serve(chains: Arc<Chains>, request: Request<Incoming>) -> Result<Respon
         }
         // Its calls are admitted one by one, as the JSON-RPC methods that they stand for.
         query_service_server::SERVICE_NAME => {
-            let limit = chains.config.load().limits.body_bytes;
+            let limit = chains.config.load().limits.body_bytes.min(MOST_QUERY_BYTES);
             QueryServiceServer::new(Queries(chains, caller?))
                 .max_decoding_message_size(limit)
                 .oneshot(request)

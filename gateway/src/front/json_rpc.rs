@@ -46,7 +46,8 @@ pub(super) async fn answer(chains: &Chains, request: Request<Incoming>) -> Respo
         (head.headers.get(header::CONTENT_ENCODING).cloned(), body::takes_gzip(&head.headers));
     // The head shares hyper's read buffer, which can be reused once nothing else holds it.
     drop(head);
-    let read = body::read(incoming, coding, limits.body_bytes).await;
+    let mut room = None;
+    let read = body::read(incoming, coding, limits.body_bytes, &mut room).await;
     let size = read.as_ref().map_or(0, |body| body.len());
     let mut exchanged = match (read.and_then(|body| envelope::parse(&body, &limits)), chain) {
         (Ok(envelope), Ok(chain)) => {

@@ -9,6 +9,7 @@ use hyper::{body::Incoming, upgrade::Upgraded};
 use hyper_util::rt::TokioIo;
 use sapwood_upstream::trace::{self, SpanKind};
 use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
     task::JoinSet,
     time::{Instant, interval_at, timeout},
 };
@@ -28,13 +29,18 @@ use crate::{
     chains::Chains,
     error::Error,
     exchange::{self, Exchanged},
-    rpc::envelope,
+    rpc::{
+        envelope::{self, Envelope},
+        output::Output,
+    },
     stack::Client,
     watching::{Message, Notifications, Subscriptions},
 };
 
 /// No more is read from a socket while this many of its messages are being answered.
 const IN_FLIGHT: usize = 256;
+/// The same for the calls in them. A larger batch runs alone.
+const SEATS: usize = 1024;
 const PING_EVERY: Duration = Duration::from_secs(20);
 /// A client that neither reads nor answers a ping for this long is dropped.
 const SILENCE: Duration = Duration::from_secs(90);
@@ -88,10 +94,14 @@ pub(super) fn accept(
         let stream =
             WebSocketStream::from_raw_socket(TokioIo::new(io), Role::Server, Some(config)).await;
         let (subscriptions, answering) = Default::default();
-        Socket { chains, client, pass, stream, subscriptions, answering }.run().await;
+        let seats = Arc::new(Semaphore::new(SEATS));
+        Socket { chains, client, pass, stream, subscriptions, answering, seats }.run().await;
     });
     response
 }
+
+/// A reply, the subscriptions that it opens, and the seats of its calls.
+type Answered = (Output, Vec<Notifications>, Option<OwnedSemaphorePermit>);
 
 struct Socket {
     chains: Arc<Chains>,
@@ -100,7 +110,9 @@ struct Socket {
     stream: WebSocketStream<TokioIo<Upgraded>>,
     subscriptions: Subscriptions,
     /// Tasks of their own, so that a client that stops reading holds up no call merged with its own.
-    answering: JoinSet<(String, Vec<Notifications>)>,
+    answering: JoinSet<Answered>,
+    /// One for each call whose reply has not been written.
+    seats: Arc<Semaphore>,
 }
 
 impl Socket {
@@ -109,8 +121,8 @@ impl Socket {
         // A close frame holds 123 bytes.
         reason.truncate(reason.floor_char_boundary(120));
         let farewell = async {
-            while let Some(Ok((reply, _))) = self.answering.join_next().await {
-                self.send(reply).await?;
+            while let Some(Ok((reply, ..))) = self.answering.join_next().await {
+                self.send(into_text(reply)).await?;
             }
             self.stream.close(Some(CloseFrame { code, reason: reason.into() })).await.ok()?;
             while self.stream.next().await?.is_ok() {}
@@ -145,8 +157,8 @@ impl Socket {
                 Some(answered) = self.answering.join_next() => {
                     // Replies that are ready together share a write.
                     let mut answered = Some(answered);
-                    while let Some((reply, opened)) = answered.transpose().ok()? {
-                        self.queue(reply).await?;
+                    while let Some((reply, opened, _seats)) = answered.transpose().ok()? {
+                        self.queue(into_text(reply)).await?;
                         notifications.extend(opened);
                         answered = self.answering.try_join_next();
                     }
@@ -184,10 +196,14 @@ impl Socket {
             opened: Default::default(),
         });
         let (chains, pass, client) = (self.chains.clone(), self.pass.clone(), self.client.clone());
+        let seats = self.seats.clone();
         self.answering.spawn(trace::span("gateway", SpanKind::Server, None, async move {
+            let mut seated = None;
             let exchange = async {
                 let (started, caller) = (Instant::now(), pass.show(&chains)?);
                 let envelope = envelope::parse(&body, &chains.config.load().limits)?;
+                let calls = if let Envelope::Batch(items) = &envelope { items.len() } else { 1 };
+                seated = seats.acquire_many_owned(calls.min(SEATS) as u32).await.ok();
                 let asking = Client {
                     caller: Some(caller.clone()),
                     message: Some(message.clone()),
@@ -200,9 +216,13 @@ impl Socket {
             let output =
                 exchange.await.unwrap_or_else(|error| Exchanged::refusal(None, &error)).output;
             let opened = std::mem::take(&mut *message.opened.lock());
-            (String::from_utf8(output.into_vec()).unwrap_or_default(), opened)
+            (output, opened, seated)
         }));
     }
+}
+
+fn into_text(output: Output) -> String {
+    String::from_utf8(output.into_vec()).unwrap_or_default()
 }
 
 /// A write that is taken at once needs no timer.

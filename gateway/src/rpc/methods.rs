@@ -323,6 +323,12 @@ impl Method {
         }
     }
 
+    /// Whether only its case keeps it from being a listed one.
+    pub(crate) fn is_miscased(&self) -> bool {
+        let listed = |name: &str| BY_NAME.keys().any(|known| known.eq_ignore_ascii_case(name));
+        self.unlisted.as_deref().is_some_and(listed)
+    }
+
     /// `eth_getBlockByNumber`, where a header is enough.
     pub(crate) fn header_by_number() -> Self {
         Self::at(HEADER_BY_NUMBER)

@@ -12,7 +12,7 @@ pub(super) fn check<S: Next<Call>>(call: Call, next: S) -> impl Future<Output = 
     }
 }
 
-fn admit(Call { client, method, .. }: &Call) -> Result<(), Error> {
+pub(super) fn admit(Call { client, method, .. }: &Call) -> Result<(), Error> {
     client.caller.as_ref().map_or(Ok(()), |caller| caller.admit(method.name()))?;
     let Some(&rate) = client.chain.config.load().method_rates.get(method.name()) else {
         return Ok(());

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use sapwood_chain::json;
 use serde_json::json;
 
-use super::{Answer, Call, Client, Next, Outcome};
+use super::{Answer, Call, Client, Next, Outcome, admit, policy};
 use crate::{
     error::Error,
     rpc::{Method, Route, positional},
@@ -50,7 +50,10 @@ async fn watch(call: Call, next: impl Next<Call>) -> Outcome {
         _ => {
             let (method, params) =
                 (Method::named("eth_getLogs"), filters::criteria(chain, params).await?);
-            return next.run(Call { method, params, ..call }).await;
+            let call = Call { method, params, ..call };
+            policy::permit(&call.method, &call.client.chain.config.load())?;
+            admit::admit(&call)?;
+            return next.run(call).await;
         }
     };
     Ok(Answer::local(result))

@@ -55,7 +55,7 @@ pub(super) fn check<S: Next<Call>>(call: Call, next: S) -> impl Future<Output = 
     }
 }
 
-fn permit(method: &Method, config: &Config) -> Result<(), Error> {
+pub(super) fn permit(method: &Method, config: &Config) -> Result<(), Error> {
     let name = method.name();
     let unsupported = |reason| Err(Error::Unsupported { method: name.to_owned(), reason });
     if matches_any(&config.deny_methods, name)
@@ -68,7 +68,8 @@ fn permit(method: &Method, config: &Config) -> Result<(), Error> {
         return Ok(());
     }
     // Some nodes trim a name or fold its case, which must not get it past a list.
-    if name.len() > 128 || !name.bytes().all(|byte| byte.is_ascii_graphic()) {
+    if name.len() > 128 || method.is_miscased() || !name.bytes().all(|byte| byte.is_ascii_graphic())
+    {
         let method = format!("{:.64?}", name.chars().take(64).collect::<String>());
         return Err(Error::Unsupported { method, reason: "that is not a method's name" });
     }
@@ -94,8 +95,14 @@ mod tests {
             ..Config::default()
         };
         let permits = |name| permit(&Method::named(name), &config).is_ok();
-        for name in ["admin_peers", "ADMIN_peers", " admin_peers", "debug_setHead", "txpool_status"]
-        {
+        for name in [
+            "admin_peers",
+            "ADMIN_peers",
+            " admin_peers",
+            "debug_setHead",
+            "txpool_status",
+            "ETH_GETLOGS",
+        ] {
             assert!(!permits(name), "{name}");
         }
         for name in ["eth_call", "debug_traceCall", "anvil_mine", "optimism_syncStatus"] {

@@ -43,6 +43,14 @@ async fn send(query: Query, next: impl Next<Query>) -> Outcome {
             {
                 return accepted(hash);
             }
+            // A node says this of the very transaction too, once it is mined.
+            if let Reply::Error(error) = &answer.reply
+                && error.message.to_ascii_lowercase().contains("nonce too low")
+                && let (true, Some(hash)) = (returns_hash, hash())
+                && is_known(&query, hash, next).await
+            {
+                return accepted(hash);
+            }
             if let Some(block) = lookup::block_named(&answer) {
                 lookup::announced(query.chain(), block).await;
             }

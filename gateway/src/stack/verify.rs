@@ -12,7 +12,7 @@ pub(super) async fn verify(attempt: Attempt, next: impl Next<Attempt>) -> Outcom
     };
     let backend = attempt.backend.clone();
     let answer = next.run(attempt).await?;
-    match Box::pin(backend.client.block(BlockQuery::Number(span.anchor.number))).await {
+    match Box::pin(backend.for_clients().block(BlockQuery::Number(span.anchor.number))).await {
         Ok(Some(block)) if block.id() == span.anchor => Ok(answer),
         Err(QueryError::Transport(error)) => Err(error.into()),
         _ => Err(Error::NotHeld(span.last)),

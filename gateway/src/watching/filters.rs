@@ -43,6 +43,11 @@ impl Default for Filters {
     }
 }
 
+/// A large filter counts as several, which bounds the bytes in the registry too.
+fn weight(criteria: &str) -> usize {
+    1 + criteria.len() / 1024
+}
+
 fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
@@ -71,7 +76,8 @@ pub(crate) async fn create(
     chain.filters.sweeping.call_once(|| {
         drop(tokio::spawn(chain.stop.clone().run_until_cancelled_owned(sweep(chain.clone()))))
     });
-    if chain.filters.count.fetch_add(1, Relaxed) >= MOST_FILTERS {
+    let add = |count| Some(count + weight(criteria)).filter(|count| *count <= MOST_FILTERS);
+    if chain.filters.count.fetch_update(Relaxed, Relaxed, add).is_err() {
         return Err(Error::OverLimit(format!(
             "this chain has its limit of {MOST_FILTERS} filters"
         )));
@@ -113,9 +119,9 @@ pub(crate) async fn criteria(chain: &ChainState, params: &[u8]) -> Result<Bytes,
 }
 
 pub(crate) async fn remove(chain: &ChainState, params: &[u8]) -> Result<String, Error> {
-    let key = match load(chain, params).await {
+    let (key, record, _) = match load(chain, params).await {
         Err(Error::NoFilter) => return Ok(false.to_string()),
-        found => found?.0,
+        found => found?,
     };
     chain
         .directory
@@ -123,7 +129,10 @@ pub(crate) async fn remove(chain: &ChainState, params: &[u8]) -> Result<String, 
         .transact(Vec::new(), vec![Change::Delete(key)])
         .await
         .map_err(unavailable)?;
-    let _ = chain.filters.count.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+    let _ = chain
+        .filters
+        .count
+        .fetch_update(Relaxed, Relaxed, |count| count.checked_sub(weight(&record.criteria)));
     Ok(true.to_string())
 }
 
@@ -169,10 +178,10 @@ async fn sweep(chain: Arc<ChainState>) {
         if let Ok(entries) = registry.list(&prefix).await {
             let mut kept = 0;
             for (key, entry) in &entries.keys {
-                if codec::decode::<FilterRecord>(&entry.value)
-                    .is_ok_and(|filter| filter.polled_at + IDLE > now())
+                if let Ok(filter) = codec::decode::<FilterRecord>(&entry.value)
+                    && filter.polled_at + IDLE > now()
                 {
-                    kept += 1;
+                    kept += weight(&filter.criteria);
                     continue;
                 }
                 let unchanged = Condition::unchanged(key, Some(entry));

@@ -26,8 +26,9 @@ pub(super) async fn hashes(
         Some(receiver) => receiver,
         None => {
             let reason = "no backend offers it over WebSocket";
-            let first =
-                open(chain).await.ok_or(Error::Unsupported { method: TOPIC.into(), reason })?;
+            let first = open(chain, true)
+                .await
+                .ok_or(Error::Unsupported { method: TOPIC.into(), reason })?;
             let mut slot = chain.pending.0.lock();
             slot.as_ref().and_then(broadcast::WeakSender::upgrade).map_or_else(
                 || {
@@ -43,33 +44,48 @@ pub(super) async fn hashes(
     Ok(BroadcastStream::new(receiver).filter_map(|hash| ready(hash.ok())))
 }
 
-async fn open(chain: &ChainState) -> Option<sapwood_upstream::Subscription> {
+/// A subscription, and whether its backend is metered.
+type Source = (sapwood_upstream::Subscription, bool);
+
+async fn open(chain: &ChainState, may_pay: bool) -> Option<Source> {
     // A provider bills each notification, so it is used only when there is nothing else.
     let mut backends = chain.backends.load().to_vec();
+    backends.retain(|backend| may_pay || !backend.is_metered());
     backends.sort_by_key(|backend| backend.is_metered());
     for backend in backends.iter().filter(|backend| backend.status().is_up()) {
         if let Ok(subscription) = backend.client.subscribe(TOPIC).await {
-            return Some(subscription);
+            return Some((subscription, backend.is_metered()));
         }
     }
     None
 }
 
-async fn relay(
-    chain: Arc<ChainState>,
-    first: sapwood_upstream::Subscription,
-    sender: broadcast::Sender<Bytes>,
-) {
+async fn relay(chain: Arc<ChainState>, first: Source, sender: broadcast::Sender<Bytes>) {
     let relaying = async {
         let mut upstream = Some(first);
         loop {
-            while let Some(subscription) = &mut upstream
-                && let Some(hash) = subscription.next().await
-            {
-                let _ = sender.send(hash);
-            }
-            sleep(Duration::from_millis(250)).await;
-            upstream = open(&chain).await;
+            let Some((mut subscription, metered)) = upstream else {
+                sleep(Duration::from_millis(250)).await;
+                upstream = open(&chain, true).await;
+                continue;
+            };
+            let passing_on = async {
+                while let Some(hash) = subscription.next().await {
+                    let _ = sender.send(hash);
+                }
+            };
+            let free = async {
+                loop {
+                    sleep(Duration::from_secs(5)).await;
+                    if let Some(source) = open(&chain, false).await {
+                        return source;
+                    }
+                }
+            };
+            upstream = tokio::select! {
+                () = passing_on => None,
+                source = free, if metered => Some(source),
+            };
         }
     };
     let mut relaying = std::pin::pin!(relaying);

@@ -27,7 +27,7 @@ pub enum Cause {
     Hedge,
     /// A query node fetches state.
     Warm,
-    /// A gateway finds out what the node holds, or reads blocks for its streams.
+    /// A gateway finds out what the node holds.
     Probe,
     /// The publisher follows or executes the chain.
     Publish,
@@ -37,6 +37,7 @@ pub enum Cause {
     Index,
 }
 
+const LARGEST_DEBT: std::time::Duration = std::time::Duration::from_secs(2);
 const CAUSES: [&str; 8] =
     ["client", "failover", "hedge", "warm", "probe", "publish", "confirm", "index"];
 
@@ -74,7 +75,9 @@ impl Account {
         match (self.budget.load(Relaxed), cause) {
             (0, _) => {}
             (rate, Cause::Probe | Cause::Publish | Cause::Confirm) => {
-                drop(self.allowance.overdraw(1, rate))
+                if self.allowance.take(rate).is_err_and(|wait| wait < LARGEST_DEBT) {
+                    self.allowance.overdraw(1, rate);
+                }
             }
             (rate, _) => self.allowance.take(rate).map_err(spent)?,
         }

@@ -54,7 +54,7 @@ pub enum Resend {
 
 /// A client for one node. Clones share its connections.
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
+pub struct Client(Arc<Shared>, Cause);
 
 struct Shared {
     endpoint: Endpoint,
@@ -74,15 +74,23 @@ impl Client {
             && endpoint.is_bare()
             && !endpoint.is_tls()
             && !endpoint.is_websocket();
-        Self(Arc::new(Shared {
-            bundler: bundles.then(|| Arc::new(Bundler::new(pool.clone(), options.bundle))),
-            pool,
-            link: OnceLock::new(),
-            account: Account::of(&endpoint),
-            socket: Socket::new(endpoint.clone(), options.max_reply_bytes),
-            endpoint,
-            options,
-        }))
+        Self(
+            Arc::new(Shared {
+                bundler: bundles.then(|| Arc::new(Bundler::new(pool.clone(), options.bundle))),
+                pool,
+                link: OnceLock::new(),
+                account: Account::of(&endpoint),
+                socket: Socket::new(endpoint.clone(), options.max_reply_bytes),
+                endpoint,
+                options,
+            }),
+            options.cause,
+        )
+    }
+
+    /// The same client, with its calls counted and budgeted under another cause.
+    pub fn on_behalf(&self, cause: Cause) -> Self {
+        Self(self.0.clone(), cause)
     }
 
     /// The node.
@@ -115,7 +123,7 @@ impl Client {
         params: &[u8],
         resend: Resend,
     ) -> Result<Reply, TransportError> {
-        self.charge(method, self.0.options.cause)?;
+        self.charge(method, self.1)?;
         self.send_charged(method, params, resend).await
     }
 

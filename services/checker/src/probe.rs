@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::stream::BoxStream;
 use sapwood_chain::{BlockId, BlockRef, Chain};
 use sapwood_sdk::v1::NodeStatus;
-use sapwood_upstream::{BlockQuery, Client, QueryError};
+use sapwood_upstream::{BlockQuery, Client, QueryError, TransportError};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -17,6 +17,8 @@ use crate::{Config, ledger::Target, quorum::Sighting};
 const SLOWEST: Duration = Duration::from_millis(250);
 /// The pause before asking one that has it.
 const IDLE: Duration = Duration::from_secs(5);
+/// The most of a `Retry-After` that is waited out, since nothing may be confirmed meanwhile.
+const LONGEST_REST: Duration = Duration::from_secs(60);
 
 pub(crate) type Targets = watch::Receiver<Option<Arc<Target>>>;
 
@@ -31,17 +33,25 @@ pub(crate) fn sightings(
     let (interval, limit) = (config.check_interval, config.check_timeout);
     Box::pin(async_stream::stream! {
         let (mut pushed, mut verified) = (client.node_status(), false);
-        let mut moved = Instant::now();
+        let (mut moved, mut rests_until) = (Instant::now(), Instant::now());
         while let Ok(Some(target)) = targets.wait_for(Option::is_some).await.map(|t| t.clone()) {
             let (status, asked) = (pushed.borrow_and_update().clone(), Instant::now());
             let pushes = status.is_some();
             let asking = async {
-                if !verified && client.chain_id().await.ok()? != chain_id {
-                    return None;
+                if asked < rests_until || !verified && client.chain_id().await? != chain_id {
+                    return Ok(None);
                 }
-                ask(&client, status, &target.chain).await.ok()
+                ask(&client, status, &target.chain).await.map(Some)
             };
-            let answer = timeout(limit, asking).await.ok().flatten();
+            let answer = match timeout(limit, asking).await {
+                Ok(Ok(answer)) => answer,
+                Ok(Err(QueryError::Transport(TransportError::Status { status: 429, retry_after }))) => {
+                    let rest = retry_after.unwrap_or(Duration::from_secs(1));
+                    rests_until = asked + rest.min(LONGEST_REST);
+                    None
+                }
+                _ => None,
+            };
             // What answers next at this address may be another node.
             verified = answer.is_some();
             yield answer.unwrap_or(Sighting::Silent(asked));

@@ -74,7 +74,7 @@ async fn roles_talk_over_tls_and_a_gateway_without_the_token_cannot_attach() {
         launch
             .flag("--tls-cert", &certs.cert)
             .flag("--tls-key", &certs.key)
-            .envs([("SSL_CERT_FILE", &certs.ca)])
+            .flag("--tls-ca", &certs.ca)
     };
     let _publisher = secure("publisher").flag("--execute", "on").start().await;
     let _checker = secure("checker").start().await;
@@ -83,7 +83,7 @@ async fn roles_talk_over_tls_and_a_gateway_without_the_token_cannot_attach() {
         Sapwood::role("gateway")
             .flag("--etcd", servers.etcd.url())
             .flag("--cluster-token", token)
-            .envs([("SSL_CERT_FILE", &certs.ca)])
+            .flag("--tls-ca", &certs.ca)
     };
     let (member, stranger) = tokio::join!(gateway("shared").start(), gateway("another").start());
     let head = anvil.mine(2).await;

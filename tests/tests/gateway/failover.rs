@@ -124,3 +124,17 @@ async fn load_goes_to_the_backend_that_answers_sooner() {
     let [quick, slow] = [quick, slow].map(|node| node.calls_to("eth_call").len());
     assert!(quick + slow == 200 && slow < 50, "{quick} and {slow}");
 }
+
+#[tokio::test]
+async fn a_null_does_not_win_a_hedge() {
+    let (state, archive, sapwood) = state_and_archive(&["--hedge-after-ms", "1"]).await;
+    let (rpc, method) = (sapwood.rpc(), "eth_getTransactionReceipt");
+    state.on(method, |_| Answer::normal().after(Duration::from_millis(500)));
+    archive.on(method, |_| Answer::result(Value::Null));
+    let block = rpc.call("eth_getBlockByNumber", json!(["latest", false])).await;
+    assert_eq!(
+        rpc.call(method, json!([block["transactions"][0]])).await["blockHash"],
+        block["hash"]
+    );
+    assert_eq!([state, archive].map(|node| node.calls_to(method).len()), [1, 1]);
+}

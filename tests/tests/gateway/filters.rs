@@ -116,3 +116,23 @@ async fn a_range_that_is_refused_or_cut_short_is_split_and_merged_in_order() {
     node.on("eth_getLogs", |_| Answer::error(-32005, "block range too large"));
     assert_error(&sapwood.rpc().error("eth_getLogs", range("0x3")).await, -32005, "too large");
 }
+
+#[tokio::test]
+async fn no_spelling_of_a_range_escapes_its_limit() {
+    let (_node, sapwood) = crate::single(&["--max-block-range", "3"]).await;
+    let rpc = sapwood.rpc();
+    for last in ["0x9", "latest", "pending"] {
+        let error =
+            rpc.error("eth_getLogs", json!([{ "fromBlock": "0x1", "toBlock": last }])).await;
+        assert_eq!(error["code"], -32005, "{last}");
+    }
+    let id = rpc.call("eth_newFilter", json!([{ "fromBlock": "0x1" }])).await;
+    assert_eq!(rpc.error("eth_getFilterLogs", json!([id])).await["code"], -32005);
+}
+
+#[tokio::test]
+async fn a_filter_is_no_way_around_a_denied_method() {
+    let (_node, sapwood) = crate::single(&["--deny-method", "eth_getLogs"]).await;
+    let id = sapwood.rpc().call("eth_newFilter", json!([{}])).await;
+    assert_eq!(sapwood.rpc().error("eth_getFilterLogs", json!([id])).await["code"], -32601);
+}

@@ -113,3 +113,15 @@ async fn a_sender_sees_its_transaction_although_the_nodes_share_no_mempool() {
         assert_eq!(sender.rpc().call("eth_sendRawTransaction", json!([raw])).await, hash);
     }
 }
+
+#[tokio::test]
+async fn looking_for_unknown_blocks_stays_within_the_budget() {
+    let (node, sapwood) = single(&["--budget", "127.0.0.1=50"]).await;
+    let started = std::time::Instant::now();
+    let ask = |n| {
+        sapwood_tests::Rpc::request(1, "eth_getBlockByHash", json!([format!("0x{n:064x}"), false]))
+    };
+    sapwood.rpc().post(json!((1..2000).map(ask).collect::<Vec<_>>()).to_string()).await;
+    let asked = node.calls_to("eth_getBlockByHash").len() as f64;
+    assert!(asked <= 50.0 * (2.0 + started.elapsed().as_secs_f64()), "{asked}");
+}

@@ -15,14 +15,23 @@ async fn admin(sapwood: &Sapwood, words: &str) -> Result<String, String> {
 async fn a_reload_changes_rules_and_backends_keeps_connections_and_refuses_a_bad_file() {
     let old = ScriptedNode::start(10).await;
     let new = old.node().await;
-    let mut sapwood = Sapwood::up().config(&format!("upstream: {}", old.url())).start().await;
+    let mut sapwood = Sapwood::up()
+        .config(&format!("upstream: {}\ncluster_token: leaked", old.url()))
+        .start()
+        .await;
     let (file, mut socket) =
         (sapwood.dir().join("sapwood.yaml"), Socket::open(&sapwood.url()).await);
     let id = socket.call("eth_subscribe", json!(["newHeads"])).await["result"].take();
-    std::fs::write(&file, format!("upstream: {}\ndeny_method: net_*\nthreads: 1\n", new.url()))
-        .unwrap();
+    std::fs::write(
+        &file,
+        format!("upstream: {}\ndeny_method: net_*\nthreads: 1\ncluster_token: fresh\n", new.url()),
+    )
+    .unwrap();
     let said = admin(&sapwood, "reload").await.unwrap();
-    assert!(said.contains("changed: [deny_method, upstream]; need a restart: [threads]"), "{said}");
+    assert!(
+        said.contains("changed: [deny_method, upstream]; need a restart: [cluster_token, threads]"),
+        "{said}"
+    );
     assert_error(&socket.call("net_version", json!([])).await["error"], -32601, "not allowed");
     let mut serial = 0;
     eventually("the old backend to leave", async || {

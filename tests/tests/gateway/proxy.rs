@@ -167,7 +167,9 @@ async fn its_config_is_obeyed_and_its_metrics_have_bounded_labels() {
 
     for index in 0..200 {
         let dapp = if index == 0 { "a\"} 1".to_owned() } else { format!("dapp{index}") };
-        rpc.clone().with("x-api-dapp", &dapp).error(&format!("made_up{index}"), json!([])).await;
+        let (name, caller) = (format!("made_up{index}"), rpc.clone().with("x-api-dapp", &dapp));
+        caller.with("host", &format!("host{index}")).error(&name, json!([])).await;
+        Rpc::new(format!("{}/1-{name}", gateway.url())).post("{}").await;
     }
     let metrics = gateway.metrics().await;
     let series =

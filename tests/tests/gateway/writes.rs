@@ -40,8 +40,12 @@ async fn a_transaction_that_may_have_arrived_is_looked_up_and_never_resent() {
     assert_eq!(error["data"]["transactionHash"], json!(keccak256([2])));
 
     state.on(SEND, |_| Answer::error(-32000, "nonce too low"));
+    assert_eq!(rpc.call(SEND, json!(["0x01"])).await, json!(keccak256([1])), "it was mined");
+    for node in [&state, &archive] {
+        node.on("eth_getTransactionByHash", |_| Answer::result(json!(null)));
+    }
     assert_error(&rpc.error(SEND, json!(["0x03"])).await, -32000, "nonce too low");
-    assert_eq!([&state, &archive].map(|node| node.calls_to(SEND).len()), [3, 0]);
+    assert_eq!([&state, &archive].map(|node| node.calls_to(SEND).len()), [4, 0]);
 
     state.behave();
     assert_eq!(rpc.call(SEND, json!(["0x01"])).await, json!(keccak256([1])), "already known");

@@ -161,3 +161,23 @@ async fn an_index_of_some_contracts_answers_only_for_those() {
     assert!(!wider.exited().await.success());
     assert!(wider.log().contains("it keeps other contracts"), "{}", wider.log());
 }
+
+#[tokio::test]
+async fn a_view_catches_up_although_finality_outruns_the_node() {
+    let (node, dir) = (finalized_at(40).await, tempfile::tempdir().unwrap());
+    let view = json!({ "name": "late", "from": 0, "events": [{ "event": "Never()" }] });
+    fs::write(dir.path().join("views.yaml"), json!({ "views": [view] }).to_string()).unwrap();
+    node.on("eth_getLogs", |call| match asked(call) {
+        Some(_) => Answer::normal().after(std::time::Duration::from_millis(600)),
+        None => Answer::normal(),
+    });
+    let up = Sapwood::up().flag("--upstream", node.url());
+    let sapwood = up.flag("--views", dir.path().join("views.yaml")).start().await;
+    let request =
+        sapwood_sdk::v1::ListViewRowsRequest { view: "late".into(), ..Default::default() };
+    let page = eventually("the view", async || {
+        node.finalize(node.extend(1).number - 5);
+        client(&sapwood).list_view_rows(request.clone()).await.ok()
+    });
+    assert!(page.await.into_inner().rows.is_empty());
+}

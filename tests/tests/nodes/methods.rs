@@ -50,6 +50,8 @@ async fn leafages_methods_have_its_shapes_even_on_a_node_that_has_fetched_nothin
         ]),
         json!([-40014, -40015, 2])
     );
+    let flood = rpc.error("eth_multiCall", json!([vec![json!({}); 10_001], "latest"])).await;
+    assert_eq!(flood["message"], "a request has at most 10000 calls");
 
     let sequence = json!([emitter.write(9), emitter.read()]);
     let simulated = rpc.call("simulateTransactions", json!([sequence])).await;

@@ -46,7 +46,7 @@ pub(super) async fn locate(
     }
     let _admitted = shed::admit(chain)?;
     let ask = |backend: Arc<Backend>| async move {
-        (backend.client.block(BlockQuery::Hash(hash)).await, backend)
+        (backend.for_clients().block(BlockQuery::Hash(hash)).await, backend)
     };
     let mut answers: FuturesUnordered<_> = witnesses(chain, view).into_iter().map(ask).collect();
     let mut verdict = Err(Error::NoBackend);
@@ -64,7 +64,8 @@ pub(super) async fn locate(
             None => return verdict,
         }
     };
-    let canonical = holder.client.block(BlockQuery::Number(block.number)).await.map_err(failure)?;
+    let canonical =
+        holder.for_clients().block(BlockQuery::Number(block.number)).await.map_err(failure)?;
     if canonical.is_none_or(|canonical| canonical.id() != block) {
         if let Some(now) = chain.view.load_full().filter(|now| now.chain.contains(block)) {
             return Ok(Location::Canonical(block.number, now));

@@ -68,6 +68,8 @@ impl<S: Next<Query>> Resolver<'_, S> {
             Found::Missing(BlockParam::Number(_)) if to.is_tag() => return Err(reversed()),
             found => return Ok(found),
         };
+        // The range must be pinned, or a backend could cut it short unnoticed.
+        let to = if matches!(to, BlockParam::Pending) { BlockParam::Latest } else { to };
         match self.one(to).await? {
             Found::Canonical(span) if first > span.last => Err(reversed()),
             Found::Canonical(span) => Ok(Found::Canonical(Span { first, ..span })),

@@ -34,6 +34,9 @@ use super::{
     request::Message,
 };
 
+/// About what one changed or loaded value takes, with the maps that hold it.
+const ENTRY_BYTES: usize = 256;
+
 /// What setting up a transaction costs, as gas of execution.
 const SETUP_GAS: u64 = 1_000;
 /// What recovering one authority costs, as gas of execution.
@@ -323,7 +326,9 @@ impl<'r, 's> Driver<'r, 's> {
             };
             let left = interpreter.gas.remaining().saturating_add(unexecuted);
             self.meter.spend(before.saturating_sub(left))?;
-            let memory = ctx.local().shared_memory_buffer().borrow().len();
+            let journal = &ctx.journaled_state;
+            let entries = journal.inner.journal.len() + journal.database.entries;
+            let memory = ctx.local().shared_memory_buffer().borrow().len() + entries * ENTRY_BYTES;
             self.meter.fit(memory + self.tracer.as_ref().map_or(0, |tracer| tracer.bytes()))?;
             if let Some(action) = action {
                 return Ok(action);

@@ -14,7 +14,7 @@ pub struct Limits {
     pub gas_cap: u64,
     /// From the request's arrival to its last instruction.
     pub time: Duration,
-    /// The bytes of all open frames' memory, with the traces and outputs gathered so far.
+    /// The bytes of all open frames' memory, with the state, traces and outputs gathered so far.
     pub memory: usize,
 }
 

@@ -55,6 +55,8 @@ pub(super) struct Overlay<'a> {
     storage: AddressMap<Storage>,
     hashes: BTreeMap<u64, B256>,
     remembers: bool,
+    /// The accounts and slots that have been read or set.
+    pub(super) entries: usize,
 }
 
 impl<'a> Overlay<'a> {
@@ -66,6 +68,7 @@ impl<'a> Overlay<'a> {
             storage: AddressMap::default(),
             hashes: BTreeMap::new(),
             remembers: false,
+            entries: 0,
         }
     }
 
@@ -106,7 +109,8 @@ impl<'a> Overlay<'a> {
     }
 
     pub(super) fn set_slot(&mut self, address: Address, slot: U256, value: U256) {
-        self.storage.entry(address).or_default().slots.insert(slot, value);
+        let replaced = self.storage.entry(address).or_default().slots.insert(slot, value);
+        self.entries += usize::from(replaced.is_none());
     }
 
     fn wipe(&mut self, address: Address) {
@@ -145,6 +149,7 @@ impl Database for Overlay<'_> {
             return Ok(info.clone());
         }
         let info = self.source.account(address)?;
+        self.entries += 1;
         if self.remembers {
             self.accounts.insert(address, info.clone());
         }

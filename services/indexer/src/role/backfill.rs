@@ -73,20 +73,18 @@ impl Role {
             for cut in cutter.push(&rows, reached) {
                 let hash = cut.last_hash(|number| self.hash_at(number)).await?;
                 let slot = queue.reserve().await?;
-                slot.send(Work::Segment(AbortOnDropHandle::new(tokio::spawn(Built::new(
-                    cut, hash,
-                )))));
+                let building = tokio::spawn(self.index.clone().build(cut, hash));
+                slot.send(Work::Segment(AbortOnDropHandle::new(building)));
                 stored = Instant::now();
             }
             if stored.elapsed() >= SETTLE_EVERY {
-                let (last, rows) =
-                    (self.sources.canonical(reached).await?, cutter.pending().clone());
+                let (last, rows) = (self.sources.canonical(reached).await?, cutter.pending());
                 queue.reserve().await?.send(Work::Remainder { last, rows });
                 stored = Instant::now();
             }
             bar.reach(reached + 1);
         }
-        queue.reserve().await?.send(Work::Remainder { last, rows: cutter.pending().clone() });
+        queue.reserve().await?.send(Work::Remainder { last, rows: cutter.pending() });
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use sapwood_sdk::{
     Error, Follower, Start,
     v1::{BlockStep, LogFilter, Step},
 };
-use tokio::time::timeout;
+use tokio::{sync::Mutex, time::timeout};
 
 use super::{Role, link::JOB};
 use crate::{Sealer, source::check_block};
@@ -23,15 +23,17 @@ const BATCH_LOGS: usize = 20_000;
 
 impl Role {
     pub(super) async fn follow(&self) -> Result<()> {
-        let views = join_all(self.index.views().iter().map(|view| self.tend(view)));
+        let brake = Mutex::new(());
+        let views = join_all(self.index.views().iter().map(|view| self.tend(view, &brake)));
         tokio::select! {
-            outcome = self.stream() => outcome,
+            outcome = self.stream(&brake) => outcome,
             never = self.keep(SEALING, || self.seal()) => match never {},
             never = views.then(|_| std::future::pending()) => never,
         }
     }
 
-    async fn stream(&self) -> Result<()> {
+    /// It commits nothing while a view holds `brake`.
+    async fn stream(&self, brake: &Mutex<()>) -> Result<()> {
         let state = self.index.state()?;
         let start = match state.cursor.as_str() {
             "" => Start::Height(state.next()),
@@ -56,6 +58,7 @@ impl Role {
             for step in &mut steps {
                 self.complete(step).await?;
             }
+            let _turn = brake.lock().await;
             match self.index.apply(steps).await {
                 Ok(()) => self.working(JOB),
                 Err(error) if error.is::<Violation>() => return Err(error),

@@ -11,6 +11,8 @@ use super::Role;
 pub(super) const JOB: &str = "indexing";
 /// With more final blocks than this to catch up on, ranges are faster than the stream.
 const STREAMED_BLOCKS: u64 = 64;
+/// On a longer chain, a gateway that names no final block has not found it yet.
+const DEEPEST_FINALITY: u64 = 1024;
 
 impl Role {
     /// Returns when it is to be called again.
@@ -18,6 +20,11 @@ impl Role {
         let (gateway, head) = self.sources.gateway().await?;
         let finalized = gateway.block(BlockQuery::Finalized).await?.map(|block| block.id());
         if self.index.state().is_err() {
+            let settled = finalized.is_some() || self.index.0.config.from.is_some();
+            ensure!(
+                settled || head.number <= DEEPEST_FINALITY,
+                "no block is known to be final yet"
+            );
             let base = self.base(self.index.0.config.from, finalized).await?;
             self.index.begin(base, head.number, epoch).await?;
             let start = self.index.state()?.scope.start;

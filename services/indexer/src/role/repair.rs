@@ -6,12 +6,7 @@ use anyhow::{Result, ensure};
 use futures::TryStreamExt;
 
 use super::Role;
-use crate::{
-    cut::Cut,
-    row::Rows,
-    segment::{Built, Manifest},
-    source::Selection,
-};
+use crate::{cut::Cut, row::Groups, segment::Manifest, source::Selection};
 
 pub(super) const JOB: &str = "rebuilding a segment";
 
@@ -50,9 +45,9 @@ impl Role {
         }
         let selection = Selection { contracts: state.scope.contracts.clone(), events: Vec::new() };
         let mut runs = pin!(self.sources.history(sealed.from, sealed.last, selection).await?);
-        let mut rows = Rows::default();
+        let mut rows = Groups::default();
         while let Some((run, _)) = runs.try_next().await? {
-            rows.extend(run.iter().filter(|row| state.scope.keeps(row)));
+            run.iter().filter(|row| state.scope.keeps(row)).for_each(|row| rows.push(row));
         }
         let name = sealed.name();
         ensure!(
@@ -60,7 +55,7 @@ impl Role {
             "a node gives other logs than those of {name}"
         );
         let cut = Cut { from: sealed.from, last: sealed.last.number, rows };
-        let built = Built::new(cut, sealed.last.hash).await?;
+        let built = self.index.clone().build(cut, sealed.last.hash).await?;
         segments.put(&built).await?;
         self.metrics.rebuilt(self.chain());
         tracing::info!("chain {}: rebuilt the segment {name}", self.chain());

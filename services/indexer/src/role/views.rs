@@ -8,9 +8,12 @@ use futures::TryStreamExt;
 use sapwood_chain::BlockId;
 use sapwood_upstream::Client;
 use serde_json::json;
+use tokio::sync::Mutex;
 
 use super::{Bar, Role};
 use crate::{View, source::Selection};
+
+const LAST_STRETCH: u64 = 256;
 
 /// The first block that can hold a log of `contract`, given a final height. Where old state cannot
 /// be read it errs low, which costs time and never a log.
@@ -55,10 +58,10 @@ impl Role {
     }
 
     /// Brings a view up to the tip, where commits keep it, and then audits it if it can be.
-    pub(super) async fn tend(&self, view: &View) -> Infallible {
+    pub(super) async fn tend(&self, view: &View, brake: &Mutex<()>) -> Infallible {
         let job = &format!("the view `{}`", view.name);
         self.keep(job, move || async move {
-            self.catch_up(view, job).await?;
+            self.catch_up(view, job, brake).await?;
             self.working(job);
             if view.is_balances {
                 self.audit(view, job).await
@@ -69,8 +72,11 @@ impl Role {
         .await
     }
 
-    async fn catch_up(&self, view: &View, job: &str) -> Result<()> {
+    async fn catch_up(&self, view: &View, job: &str, brake: &Mutex<()>) -> Result<()> {
+        let mut chasing = false;
         loop {
+            // Where finality moves faster than a node answers, the last stretch needs a still tip.
+            let _held = if chasing { Some(brake.lock().await) } else { None };
             let joining = view.clone();
             self.index.edit(move |edit| edit.join(&joining)).await?;
             let state = self.index.state()?;
@@ -80,6 +86,7 @@ impl Role {
             if held.next > last.number {
                 return Ok(());
             }
+            chasing = last.number - held.next < LAST_STRETCH;
             let bar = Bar { role: self, task: job.to_owned(), first: held.from, last: last.number };
             let selection = Selection { contracts: view.contracts.clone(), events: view.topics() };
             let mut runs = pin!(self.sources.history(held.next, last, selection).await?);

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use sapwood_upstream::{BlockQuery, Client, ErrorKind, QueryError, TransportError};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
 use super::{Selection, check, parse, window::Window};
@@ -138,17 +139,31 @@ impl Node {
         let mut headers = stream::iter(first..end).map(header).buffered(CONCURRENT_HEADERS);
         while let Some(found) = headers.next().await {
             let (block, header) = found?.context("it has pruned those blocks")?;
-            let Some(bloom) = check::bloom(&header) else { return Ok(()) };
-            if !bloom.is_zero() {
-                let json = self.ask(block.number..=block.number, &Selection::default()).await?;
-                let Some(witness) = parse::rows(&json)?.iter().next().map(Witness::of) else {
-                    bail!("it gives no logs for block {block}, which has some: they are pruned");
-                };
+            let bloom = check::bloom(&header);
+            if bloom.map_or(header.gas_used == 0, |bloom| bloom.is_zero()) {
+                continue;
+            }
+            let json = self.ask(block.number..=block.number, &Selection::default()).await?;
+            if let Some(witness) = parse::rows(&json)?.iter().next().map(Witness::of) {
                 ensure!(!selection.is_all(), "it left out the logs of block {block}");
                 *self.witness.lock() = Some(witness);
-                return Ok(());
+            } else if bloom.is_some() || !self.has_bare_receipts(block.number).await {
+                bail!("it gives no logs for block {block}, which has some: they are pruned");
             }
+            return Ok(());
         }
         Ok(())
+    }
+
+    /// Where a header does not tell whether its block has logs, the receipts do.
+    async fn has_bare_receipts(&self, block: u64) -> bool {
+        #[derive(Deserialize)]
+        struct Receipt {
+            logs: Vec<IgnoredAny>,
+        }
+        let asking = self.client.query("eth_getBlockReceipts", json!([U64::from(block)]));
+        asking.await.is_ok_and(|receipts: Vec<Receipt>| {
+            !receipts.is_empty() && receipts.iter().all(|receipt| receipt.logs.is_empty())
+        })
     }
 }

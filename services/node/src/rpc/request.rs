@@ -8,12 +8,17 @@ use sapwood_evm::call::{
     TraceOptions,
 };
 use sapwood_upstream::RpcError;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::value::RawValue;
 use smallvec::SmallVec;
 
 use super::error;
 use crate::state::{ReadError, Reader};
+
+const MOST_CALLS: usize = 10_000;
 
 pub(super) const METHODS: [&str; 18] = [
     "eth_call",
@@ -152,6 +157,10 @@ impl Request {
             ))
         };
         let many = |multiple, state, block| {
+            // Counting takes no memory, and a parsed call is far larger than `{}`.
+            if params.required::<Vec<IgnoredAny>>(0)?.len() > MOST_CALLS {
+                return Err(error(-32005, format!("a request has at most {MOST_CALLS} calls")));
+            }
             Ok(Query::Execute(
                 Work::Many(params.required(0)?, multiple),
                 params.overrides(state, block)?,
