@@ -125,6 +125,10 @@ impl Socket {
                 self.send(into_text(reply)).await?;
             }
             self.stream.close(Some(CloseFrame { code, reason: reason.into() })).await.ok()?;
+            if code == CloseCode::Size {
+                // With the rest unread, closing would reset the connection before the client saw why.
+                tokio::io::copy(self.stream.get_mut(), &mut tokio::io::sink()).await.ok()?;
+            }
             while self.stream.next().await?.is_ok() {}
             Some(())
         };

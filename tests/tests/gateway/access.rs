@@ -135,7 +135,7 @@ async fn a_key_that_is_removed_loses_its_sockets_and_streams() {
 
 #[tokio::test]
 async fn a_token_needs_the_right_signature_audience_and_time() {
-    let pair = rcgen::KeyPair::generate().unwrap();
+    let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let (public, rules) =
         (file(&pair.public_key_pem()), file("- {name: limited, deny: [eth_chainId]}"));
     let by_secret = (Algorithm::HS256, EncodingKey::from_secret(SECRET.as_bytes()));

@@ -218,7 +218,15 @@ async fn its_admin_routes_work_on_the_admin_port_alone() {
         json!({ "chain_ids": [&chain[1..]] })
     );
     let path = format!("{chain}/setWeight?node=s&weight=0");
-    assert_eq!(gateway.rpc().send("POST", &path, "").await.unwrap().status, 404);
+    assert_eq!(
+        gateway
+            .rpc()
+            .send("POST", &path, Rpc::request(1, "eth_chainId", json!([])).to_string())
+            .await
+            .unwrap()
+            .status,
+        404
+    );
     assert_eq!(
         gateway
             .admin()

@@ -48,7 +48,9 @@ async fn each_form_of_block_parameter_reaches_its_block_and_pool() {
 
 #[tokio::test]
 async fn tags_follow_finality_and_unknown_blocks_are_worded_as_nodes_word_them() {
-    let (node, sapwood) = single(&[]).await;
+    let node = ScriptedNode::start(10).await;
+    node.finalize(2);
+    let sapwood = up(&[("--upstream", &node)], &[]).await;
     let rpc = sapwood.rpc();
     node.finalize(8);
     for tag in ["finalized", "safe"] {

@@ -165,7 +165,7 @@ async fn an_index_of_some_contracts_answers_only_for_those() {
 #[tokio::test]
 async fn a_view_catches_up_although_finality_outruns_the_node() {
     let (node, dir) = (finalized_at(40).await, tempfile::tempdir().unwrap());
-    let view = json!({ "name": "late", "from": 0, "events": [{ "event": "Never()" }] });
+    let view = json!({ "name": "late", "from": 0, "contracts": [alloy_primitives::Address::ZERO], "events": [{ "event": "Never()" }] });
     fs::write(dir.path().join("views.yaml"), json!({ "views": [view] }).to_string()).unwrap();
     node.on("eth_getLogs", |call| match asked(call) {
         Some(_) => Answer::normal().after(std::time::Duration::from_millis(600)),
