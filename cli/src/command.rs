@@ -56,6 +56,8 @@ pub(crate) enum Command {
     /// Works with settings
     #[command(subcommand)]
     Config(ConfigCommand),
+    /// Prints the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -115,16 +117,22 @@ impl Command {
             | Self::Watch(_)
             | Self::Status(_)
             | Self::Admin(_)
+            | Self::Completions { .. }
             | Self::Config(_) => None,
         }
     }
+}
+
+/// Every command, with every flag.
+pub(crate) fn definition() -> clap::Command {
+    extend_flags(Command::command())
 }
 
 /// The command that this process was given. Exits after help, or a mistake in its flags.
 /// Called again, it reads the files again.
 pub(crate) fn parse() -> Result<(Command, Layered)> {
     let mut words = with_two_dashes(std::env::args_os().collect());
-    let root = extend_flags(Command::command());
+    let root = definition();
     let typed = matches(&root, &words);
     let (mut command, mut typed, mut depth) = (&root, &typed, 1);
     while let Some((name, inner)) = typed.subcommand() {

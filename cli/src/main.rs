@@ -64,6 +64,11 @@ fn start(command: Command, layered: &Layered) -> Result<()> {
             Command::Watch(watch) => watch.run().await,
             Command::Status(status) => status.run().await,
             Command::Admin(admin) => admin.run().await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut command::definition(), "sapwood", &mut script);
+                output::line(String::from_utf8(script)?)
+            }
             Command::Config(ConfigCommand::Check { settings, .. }) => {
                 run::check(&settings)?;
                 settings.print(&layered.origins)

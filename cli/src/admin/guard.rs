@@ -1,4 +1,4 @@
-//! Who may call what. The admin port is for programs, and never for a web page.
+//! Who may call what. No web page can call the admin port.
 
 use std::net::IpAddr;
 
@@ -14,7 +14,9 @@ use crate::settings::Secret;
 /// pointing a name of its own at the port, so a port on loopback answers to no such name.
 pub(super) fn is_from_web_page<B>(request: &Request<B>, on_loopback: bool) -> bool {
     let headers = request.headers();
-    let typed = headers.get("sec-fetch-site").is_none_or(|site| site == "none");
+    // Another page can open the status page, which changes nothing, but cannot read it.
+    let typed =
+        super::is_page(request) || headers.get("sec-fetch-site").is_none_or(|site| site == "none");
     let named = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_ref()).ok());
     let is_local = |authority: &Authority| {
         let host = authority.host().trim_matches(['[', ']']);

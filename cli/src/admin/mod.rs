@@ -1,10 +1,12 @@
-//! What operators reach: health, metrics and AdminService.
+//! What operators reach: health, metrics, the status page and AdminService.
 
 mod guard;
 mod metrics;
+mod page;
 mod proxy_routes;
 mod routing;
 mod service;
+pub(crate) mod words;
 
 use std::sync::Arc;
 
@@ -59,18 +61,25 @@ pub(crate) async fn answer(process: Arc<Process>, request: Request<Body>) -> Res
     if let Some(response) = scrape(&process, &request) {
         return response;
     }
+    if is_page(&request) {
+        return page::answer(process, request.into_parts().0.headers).await;
+    }
     let (head, body) = request.into_parts();
     if let Some(response) = proxy_routes::answer(service::Admin(process), &head, body).await {
         return response;
     }
     let request = Request::from_parts(head, ());
-    let why = "this is the admin port: it serves /healthz, /readyz, /CHAIN/readyz, /metrics and \
-               sapwood.v1.AdminService. Clients use the --listen port";
+    let why = "this is the admin port: it serves a status page at /, /healthz, /readyz, /CHAIN/readyz, \
+               /metrics and sapwood.v1.AdminService. Clients use the --listen port";
     refuse(&request, StatusCode::NOT_FOUND, Status::unimplemented(why))
 }
 
 fn reads<B>(request: &Request<B>) -> bool {
     [Method::GET, Method::HEAD].contains(request.method())
+}
+
+fn is_page<B>(request: &Request<B>) -> bool {
+    reads(request) && request.uri().path() == "/"
 }
 
 /// The reply to a request for `/metrics`.

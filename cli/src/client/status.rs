@@ -3,12 +3,15 @@
 use alloy_primitives::hex;
 use anyhow::Result;
 use clap::Args;
-use sapwood_sdk::v1::{BackendStatus, BlockId, ChainStatus, GetStatusRequest, Pool};
+use sapwood_sdk::v1::{BlockId, ChainStatus, GetStatusRequest};
 use serde_json::{Value, json};
 
 use super::admin::AdminPort;
 use crate::{
-    admin::blocks,
+    admin::{
+        blocks,
+        words::{self, health, pool, state},
+    },
     output::{self, printable},
 };
 
@@ -41,32 +44,13 @@ impl Status {
     }
 }
 
-/// `caught_up` for `NODE_STATE_CAUGHT_UP`.
-fn short(name: &str, prefix: &str) -> String {
-    name.trim_start_matches(prefix).to_lowercase()
-}
-
-fn health(chain: &ChainStatus) -> String {
-    short(chain.health().as_str_name(), "HEALTH_")
-}
-
-fn state(backend: &BackendStatus) -> String {
-    short(backend.state().as_str_name(), "NODE_STATE_")
-}
-
-fn pool(backend: &BackendStatus) -> String {
-    match backend.pool() {
-        Pool::Unspecified => "upstream".to_owned(),
-        pool => short(pool.as_str_name(), "POOL_"),
-    }
-}
-
 fn chain_lines(chain: &ChainStatus) -> Vec<String> {
     let mut rows: Vec<_> = chain.problems.iter().map(|text| ("problem", text.clone())).collect();
     rows.extend(blocks(chain).into_iter().filter_map(|(name, block)| {
         let BlockId { number, hash } = block.as_ref()?;
         Some((name, format!("{number} {}", hex::encode_prefixed(hash))))
     }));
+    rows.extend(words::hit_rate(chain).map(|rate| ("cache hits", rate)));
     rows.extend(chain.roles.iter().map(|role| {
         (role.role.as_str(), format!("{}{}", role.id, if role.standby { " (standby)" } else { "" }))
     }));
@@ -77,6 +61,7 @@ fn chain_lines(chain: &ChainStatus) -> Vec<String> {
             backend.head.as_ref().map(|head| format!("at {}", head.number)),
             backend.oldest_state.map(|oldest| format!("state from {oldest}")),
             Some(backend.latency_ms).filter(|ms| *ms > 0.0).map(|ms| format!("{ms:.1} ms")),
+            words::share(chain, backend).map(|share| format!("{share} of calls")),
             Some(backend.problem.clone()).filter(|problem| !problem.is_empty()),
         ];
         let facts: Vec<_> = facts.into_iter().flatten().collect();

@@ -71,5 +71,13 @@ pub(crate) async fn run(options: &Options) {
         make: Box::new(balance_of),
     };
     warm(&gateway, &node, &workload).await;
-    race(options, &workload, &[Contender::new("Sapwood", gateway.url(), &gateway), nginx]).await;
+    let mut contenders = vec![Contender::new("Sapwood", gateway.url(), &gateway), nginx];
+    let mut _nodex_proxy = None;
+    if let Some(program) = &options.nodex_proxy {
+        // It finds the node by the keys that Sapwood's roles wrote.
+        let (contender, process) = peers::nodex_proxy(program, &etcd, 1337).await;
+        contenders.push(contender);
+        _nodex_proxy = Some(process);
+    }
+    race(options, &workload, &contenders).await;
 }

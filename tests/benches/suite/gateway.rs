@@ -39,7 +39,8 @@ pub(crate) async fn run(options: &Options) {
     let mut contenders = vec![Contender::new("Sapwood", sapwood.url(), &sapwood), nginx];
     let mut _nodex_proxy = None;
     if let Some(program) = &options.nodex_proxy {
-        let (contender, process, etcd) = peers::nodex_proxy(program, &backend).await;
+        let etcd = peers::registry_of(&backend).await;
+        let (contender, process) = peers::nodex_proxy(program, &etcd, Anvil::CHAIN_ID).await;
         contenders.push(contender);
         _nodex_proxy = Some((process, etcd));
     }

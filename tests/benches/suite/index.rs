@@ -4,7 +4,7 @@
 mod node;
 
 use std::{
-    env, fs,
+    env,
     sync::atomic::Ordering::Relaxed,
     time::{Duration, Instant},
 };
@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Options,
-    race::{Samples, cpu, pin_load},
+    race::{Samples, cpu, pin_load, resident_mb},
 };
 
 const BLOCKS: f64 = 1e6;
@@ -34,12 +34,6 @@ async fn on_two_cores<T>(start: impl Future<Output = T>) -> T {
     let started = start.await;
     pin_load();
     started
-}
-
-fn peak_resident_mb(sapwood: &Sapwood) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", sapwood.pid())).expect("a process");
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("VmHWM");
-    line.trim_end_matches("kB").trim().parse::<f64>().expect("a size") / 1024.0
 }
 
 fn remote(sapwood: &Sapwood) -> Remote {
@@ -68,7 +62,7 @@ async fn backfill(blocks: u64) -> (Node, Sapwood) {
         "| {events} | {seconds:.1} | {:.0} | {:.2} | {:.0} |",
         events as f64 / seconds,
         cpu(sapwood.pid()) * 1e6 / events as f64,
-        peak_resident_mb(&sapwood),
+        resident_mb(sapwood.pid(), "VmHWM:"),
     );
     (node, sapwood)
 }
@@ -149,7 +143,7 @@ pub(crate) async fn run(options: &Options) {
     let by_contract = selective(&sapwood, blocks, json!({ "address": RARE }), rounds).await;
     let topics = json!({ "topics": [null, null, RARE.into_word()] });
     let by_topic = selective(&sapwood, blocks, topics, rounds).await;
-    let peak = peak_resident_mb(&sapwood);
+    let peak = resident_mb(sapwood.pid(), "VmHWM:");
     verify(&sapwood, blocks).await;
     let delay = tip_delay(&node, &sapwood, (options.seconds * 25.0).ceil() as u64).await;
     println!("\n| The larger index | Median (least–most) |\n|---|---|");

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use sapwood_tests::{Anvil, Etcd, Port, Process, Ready, tool};
+use sapwood_tests::{Anvil, Etcd, Port, Process, Ready, Rpc, eventually, tool};
 use serde_json::json;
 
 use crate::race::{Contender, under_test};
@@ -42,18 +42,23 @@ pub(crate) async fn floor() -> (Contender, Process) {
     (Contender::new("Bare hyper", port.url(), &process), process)
 }
 
-/// With one State node in its etcd, and only errors logged.
-pub(crate) async fn nodex_proxy(program: &Path, backend: &Port) -> (Contender, Process, Etcd) {
+/// An etcd in which Leafage's checker would have registered this one State node.
+pub(crate) async fn registry_of(backend: &Port) -> Etcd {
+    let (etcd, chain, number) = (Etcd::start().await, Anvil::CHAIN_ID, backend.addr().port());
+    let node = json!({ "stateType": 1, "address": "127.0.0.1", "port": number, "nodeType": 1 });
+    etcd.put(&format!("{chain}/nodes/127.0.0.1_{number}"), &node.to_string()).await;
+    etcd.put(&format!("{chain}/lastBlockNumber"), r#"{"latestBlockNumber":"0x1"}"#).await;
+    etcd
+}
+
+/// With only errors logged.
+pub(crate) async fn nodex_proxy(program: &Path, etcd: &Etcd, chain: u64) -> (Contender, Process) {
     let devices = fs::read_to_string("/proc/net/route").expect("the routing table");
     assert!(
         devices.lines().count() <= 1,
         "nodex-proxy listens on every interface: run this in a network namespace that has only loopback"
     );
-    let (etcd, port, metrics) = (Etcd::start().await, Port::reserve(), Port::reserve());
-    let (chain, number) = (Anvil::CHAIN_ID, backend.addr().port());
-    let node = json!({ "stateType": 1, "address": "127.0.0.1", "port": number, "nodeType": 1 });
-    etcd.put(&format!("{chain}/nodes/127.0.0.1_{number}"), &node.to_string()).await;
-    etcd.put(&format!("{chain}/lastBlockNumber"), r#"{"latestBlockNumber":"0x1"}"#).await;
+    let (port, metrics) = (Port::reserve(), Port::reserve());
     let config = json!({
         "listen": port.addr().port().to_string(),
         "metric_listen": metrics.addr().port().to_string(),
@@ -65,5 +70,9 @@ pub(crate) async fn nodex_proxy(program: &Path, backend: &Port) -> (Contender, P
     fs::write(process.dir().join("config.yaml"), config.to_string()).expect("a file");
     process.command().args(["-config", "config.yaml"]);
     under_test(process.restart()).await;
-    (Contender::new("nodex-proxy", format!("{}/{chain}", port.url()), &process), process, etcd)
+    let url = format!("{}/{chain}", port.url());
+    let rpc = Rpc::new(url.clone());
+    eventually("it to admit a node", async || rpc.try_call("getLatestBlock", json!([])).await.ok())
+        .await;
+    (Contender::new("nodex-proxy", url, &process), process)
 }

@@ -78,6 +78,9 @@ async fn a_web_page_gets_nothing_from_the_admin_port_but_its_health() {
         ("/metrics", ("accept", "*/*"), 200),
         ("/metrics", ("origin", "http://page.example"), 403),
         ("/metrics", ("sec-fetch-site", "cross-site"), 403),
+        ("/", ("sec-fetch-site", "same-origin"), 200),
+        ("/", ("origin", "http://page.example"), 403),
+        ("/", ("host", "page.example"), 403),
         ("/readyz", ("origin", "http://page.example"), 200),
     ] {
         let request = Request::get(sapwood.admin_url() + path).header(header.0, header.1);

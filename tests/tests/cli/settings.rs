@@ -189,3 +189,11 @@ async fn the_manual_lists_every_setting() {
     let missing: Vec<_> = flags.iter().filter(|f| !manual.contains(&format!("`--{f}"))).collect();
     assert!(missing.is_empty(), "{missing:?}");
 }
+
+#[tokio::test]
+async fn completions_know_commands_and_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = run(&["completions", shell]).await.output();
+        assert!(script.contains("switch-leader") && script.contains("admin-token-file"), "{shell}");
+    }
+}
