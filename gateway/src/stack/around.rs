@@ -2,6 +2,7 @@
 
 use std::task::{Context, Poll};
 
+use futures::future::{BoxFuture, Either};
 use tower::{Layer, Service};
 
 use super::{Answer, Outcome};
@@ -57,4 +58,16 @@ where
     fn call(&mut self, request: R) -> Fut {
         (self.function)(request, self.inner)
     }
+}
+
+/// The future of a layer that mostly passes requests on. An async function would hold two copies
+/// of the request in every call's future, which each layer above then moves.
+pub(super) type Detour<F> = Either<BoxFuture<'static, Outcome>, F>;
+
+pub(super) fn detour<F>(work: impl Future<Output = Outcome> + Send + 'static) -> Detour<F> {
+    Either::Left(Box::pin(work))
+}
+
+pub(super) fn onward<R, S: Next<R>>(request: R, next: S) -> Detour<S::Future> {
+    Either::Right(next.run(request))
 }

@@ -11,7 +11,7 @@ use foldhash::{HashMap, fast::RandomState};
 use moka::{policy::EvictionPolicy, sync::Cache};
 use parking_lot::Mutex;
 use sapwood_sdk::v1::Pool;
-use sapwood_upstream::{ErrorKind, Reply, RpcError};
+use sapwood_upstream::{Admission, ErrorKind, Reply, RpcError};
 use tokio::sync::OnceCell;
 
 use super::{Answer, Next, Outcome, Pin, Query, Served};
@@ -41,6 +41,7 @@ pub(crate) struct Replies {
     stored: Cache<Key, Reply, RandomState>,
     flights: Mutex<HashMap<Key, Flight>>,
     hasher: RandomState,
+    admission: Admission,
     largest: usize,
 }
 
@@ -59,7 +60,8 @@ impl Replies {
             .weigher(|key, reply| weight(key, reply).try_into().unwrap_or(u32::MAX))
             .build_with_hasher(RandomState::default());
         let largest = (bytes / LARGEST_SHARE) as usize;
-        Self { stored, flights: Mutex::default(), hasher: RandomState::default(), largest }
+        let (flights, hasher, admission) = Default::default();
+        Self { stored, flights, hasher, admission, largest }
     }
 
     fn key(&self, query: &Query) -> Option<Key> {
@@ -83,9 +85,14 @@ impl Replies {
         Some(Key { digest, method, pin, pool, gap, params })
     }
 
-    fn store(&self, key: &Key, reply: &Reply) {
+    fn store(&self, key: &Key, Answer { reply, served, .. }: &Answer) {
+        let bytes = weight(key, reply);
+        let admitted = || {
+            matches!(served, Served::Backend(backend) if backend.is_metered())
+                || self.admission.admits(self.hasher.hash_one((key.method, &key.params)), bytes)
+        };
         let copy = match reply {
-            _ if reply.is_null() || weight(key, reply) > self.largest => return,
+            _ if reply.is_null() || bytes > self.largest || !admitted() => return,
             Reply::Result(json) => Reply::Result(Bytes::copy_from_slice(json)),
             Reply::Error(error) if error.kind() == ErrorKind::Revert => {
                 let json = Bytes::copy_from_slice(&error.json);
@@ -136,7 +143,7 @@ pub(super) async fn cache(query: Query, next: impl Next<Query>) -> Outcome {
     let fetch = || async {
         led = true;
         chain.metrics.cache_misses.inc();
-        next.run(query).await.inspect(|answer| replies.store(&key, &answer.reply))
+        next.run(query).await.inspect(|answer| replies.store(&key, answer))
     };
     let mut outcome = flight.get_or_init(fetch).await.clone();
     if let (false, Ok(answer)) = (led, &mut outcome) {

@@ -10,7 +10,7 @@ use sapwood_mesh::{Error, Store, Table, heed::RwTxn};
 use sapwood_upstream::Reply;
 use tokio::sync::{OnceCell, mpsc};
 
-use super::{Answer, Next, Outcome, Pin, Query, Served, Span};
+use super::{Answer, Detour, Next, Outcome, Pin, Query, Served, Span, detour, onward};
 use crate::{state::ChainState, stream::canonical};
 
 const FORMAT: u32 = 1;
@@ -37,14 +37,14 @@ struct Entry {
     finalized: BlockId,
 }
 
-pub(super) async fn cache(query: Query, next: impl Next<Query>) -> Outcome {
+pub(super) fn cache<S: Next<Query>>(query: Query, next: S) -> Detour<S::Future> {
     let chain = query.chain();
     let metered = || chain.backends.load().iter().any(|backend| backend.is_metered());
     match query.pin {
         Pin::Blocks(span) if span.is_final && query.method.spec.cacheable && metered() => {
-            Box::pin(through_disk(query, span, next)).await
+            detour(through_disk(query, span, next))
         }
-        _ => next.run(query).await,
+        _ => onward(query, next),
     }
 }
 

@@ -13,7 +13,7 @@ use sapwood_upstream::Reply;
 use serde::{Deserialize, de::IgnoredAny};
 use tower::{ServiceExt, util::BoxCloneSyncService};
 
-use super::{Answer, Next, Outcome, Pin, Query, Served, Span};
+use super::{Answer, Detour, Next, Outcome, Pin, Query, Served, Span, detour, onward};
 use crate::{Transport, rpc::Target};
 
 /// An indexer that hangs delays a call by this much.
@@ -47,15 +47,22 @@ struct Filter {
     _to: IgnoredAny,
 }
 
-pub(super) async fn answer(query: Query, next: impl Next<Query>) -> Outcome {
-    if let (Some(index), Pin::Blocks(span)) = (query.chain().index.get(), query.pin)
-        && query.method.name() == "eth_getLogs"
-        && query.client.pool.is_none()
-        && let Some(logs) = Box::pin(logs(index.clone(), &query, span)).await
-    {
-        return Ok(Answer::new(Reply::Result(logs), Served::Index));
+pub(super) fn answer<S: Next<Query>>(query: Query, next: S) -> Detour<S::Future> {
+    match (query.chain().index.get(), query.pin) {
+        (Some(index), Pin::Blocks(span))
+            if query.method.name() == "eth_getLogs" && query.client.pool.is_none() =>
+        {
+            detour(ask(index.clone(), query, span, next))
+        }
+        _ => onward(query, next),
     }
-    next.run(query).await
+}
+
+async fn ask(index: Transport, query: Query, span: Span, next: impl Next<Query>) -> Outcome {
+    match logs(index, &query, span).await {
+        Some(logs) => Ok(Answer::new(Reply::Result(logs), Served::Index)),
+        None => next.run(query).await,
+    }
 }
 
 async fn logs(index: Transport, query: &Query, span: Span) -> Option<Bytes> {

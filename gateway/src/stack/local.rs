@@ -5,19 +5,22 @@ use bytes::Bytes;
 use sapwood_chain::json;
 use serde_json::json;
 
-use super::{Answer, Call, Client, Next, Outcome, admit, policy};
+use super::{Answer, Call, Client, Detour, Next, Outcome, admit, detour, onward, policy};
 use crate::{
     error::Error,
     rpc::{Method, Route, positional},
     watching::filters,
 };
 
-pub(super) async fn answer(call: Call, next: impl Next<Call>) -> Outcome {
+pub(super) fn answer<S: Next<Call>>(call: Call, next: S) -> Detour<S::Future> {
     match call.method.spec.route {
-        Route::Local => {}
-        Route::Watch => return Box::pin(watch(call, next)).await,
-        _ => return next.run(call).await,
+        Route::Local => detour(local(call, next)),
+        Route::Watch => detour(watch(call, next)),
+        _ => onward(call, next),
     }
+}
+
+async fn local(call: Call, next: impl Next<Call>) -> Outcome {
     let chain = &call.client.chain;
     match call.method.spec.name {
         "eth_chainId" => Ok(quantity(chain.key.id)),

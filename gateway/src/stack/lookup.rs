@@ -12,7 +12,9 @@ use sapwood_upstream::Reply;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Answer, Next, Outcome, Pin, Query, Served, cache::ENTRY_OVERHEAD};
+use super::{
+    Answer, Detour, Next, Outcome, Pin, Query, Served, cache::ENTRY_OVERHEAD, detour, onward,
+};
 use crate::{
     backend::{Backend, Pick, pick},
     error::Error,
@@ -47,10 +49,10 @@ impl Transactions {
     }
 }
 
-pub(super) async fn gate(query: Query, next: impl Next<Query>) -> Outcome {
+pub(super) fn gate<S: Next<Query>>(query: Query, next: S) -> Detour<S::Future> {
     match query.method.spec.route {
-        Route::Lookup => Box::pin(look_up(query, next)).await,
-        _ => next.run(query).await,
+        Route::Lookup => detour(look_up(query, next)),
+        _ => onward(query, next),
     }
 }
 

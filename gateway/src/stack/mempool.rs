@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{Answer, Next, Outcome, Pin, Query, submit};
+use super::{Answer, Detour, Next, Outcome, Pin, Query, detour, onward, submit};
 use crate::rpc::{Route, positional};
 
 /// After this, a transaction that no backend shows is taken to be dropped.
@@ -55,17 +55,17 @@ impl Sent {
     }
 }
 
-pub(super) async fn show(query: Query, next: impl Next<Query>) -> Outcome {
+pub(super) fn show<S: Next<Query>>(query: Query, next: S) -> Detour<S::Future> {
     let spec = query.method.spec;
     match (spec.route, query.pin) {
-        (Route::Send, _) => Box::pin(send(query, next)).await,
+        (Route::Send, _) => detour(send(query, next)),
         (Route::Lookup, _) if spec.name == "eth_getTransactionByHash" && query.only.is_none() => {
-            Box::pin(look_up(query, next)).await
+            detour(look_up(query, next))
         }
         (_, Pin::Pending(_)) if spec.name == "eth_getTransactionCount" => {
-            Box::pin(nonce(query, next)).await
+            detour(nonce(query, next))
         }
-        _ => next.run(query).await,
+        _ => onward(query, next),
     }
 }
 

@@ -25,7 +25,7 @@ mod submit;
 mod transport;
 mod verify;
 
-use around::{Next, around};
+use around::{Detour, Next, around, detour, onward};
 use bytes::Bytes;
 pub(crate) use cache::Replies;
 pub(crate) use disk::Disk;

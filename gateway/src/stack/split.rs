@@ -3,7 +3,7 @@
 use memchr::memmem;
 use sapwood_upstream::{ErrorKind, Reply, TransportError};
 
-use super::{Answer, Next, Outcome, Pin, Query, Span};
+use super::{Answer, Detour, Next, Outcome, Pin, Query, Span, detour, onward};
 use crate::error::Error;
 
 const MOST_PIECES: u64 = 2000;
@@ -23,12 +23,12 @@ const TOO_MUCH: [&str; 10] = [
     "timed out",
 ];
 
-pub(super) async fn split(query: Query, next: impl Next<Query>) -> Outcome {
+pub(super) fn split<S: Next<Query>>(query: Query, next: S) -> Detour<S::Future> {
     match query.pin {
         Pin::Blocks(span) if span.first < span.last && query.method.spec.name == "eth_getLogs" => {
-            Box::pin(in_pieces(query, span, next)).await
+            detour(in_pieces(query, span, next))
         }
-        _ => next.run(query).await,
+        _ => onward(query, next),
     }
 }
 

@@ -4,7 +4,7 @@ use alloy_primitives::{B256, Bytes as HexBytes, keccak256};
 use alloy_rlp::Header;
 use sapwood_upstream::Reply;
 
-use super::{Answer, Next, Outcome, Pin, Query, lookup};
+use super::{Answer, Detour, Next, Outcome, Pin, Query, detour, lookup, onward};
 use crate::{
     error::Error,
     rpc::{Method, Route, matches_any, positional},
@@ -16,14 +16,14 @@ const PRIVATE: &[&str] = &["eth_send*", "eth_cancel*", "eth_callBundle", "mev_*"
 const KNOWN: [&str; 4] = ["already known", "alreadyknown", "known transaction", "already imported"];
 const BLOB_TYPE: u8 = 3;
 
-pub(super) async fn submit(mut query: Query, next: impl Next<Query>) -> Outcome {
+pub(super) fn submit<S: Next<Query>>(mut query: Query, next: S) -> Detour<S::Future> {
     let relays = &query.client.chain.relays;
     if !relays.is_empty() && matches_any(PRIVATE, query.method.name()) {
         (query.only, query.client.pool) = (Some(relays.clone()), None);
     }
     match query.method.spec.route {
-        Route::Send => Box::pin(send(query, next)).await,
-        _ => next.run(query).await,
+        Route::Send => detour(send(query, next)),
+        _ => onward(query, next),
     }
 }
 

@@ -2,6 +2,7 @@
 //! queries that every role shares, and what a node's errors mean. Nothing here prints a URL's keys.
 
 mod account;
+mod admission;
 mod bundle;
 mod classify;
 mod client;
@@ -19,6 +20,7 @@ pub mod trace;
 mod ws;
 
 pub use account::{Cause, each_count, set_budgets};
+pub use admission::Admission;
 pub use classify::ErrorKind;
 pub use client::{Client, Options, Resend};
 pub use endpoint::{Endpoint, EndpointError};

@@ -18,8 +18,12 @@ pub struct Allowance(AtomicU64);
 impl Allowance {
     /// Takes one event, or says how long until it could.
     pub fn take(&self, per_second: u32) -> Result<(), Duration> {
+        self.take_many(1, per_second)
+    }
+
+    pub(crate) fn take_many(&self, events: u64, per_second: u32) -> Result<(), Duration> {
         let (now, cost) =
-            (ORIGIN.elapsed().as_nanos() as u64, SECOND / u64::from(per_second.max(1)));
+            (ORIGIN.elapsed().as_nanos() as u64, events * SECOND / u64::from(per_second.max(1)));
         let spend = |until: u64| Some(until.max(now) + cost).filter(|until| *until <= now + SECOND);
         let taken = self.0.fetch_update(Relaxed, Relaxed, spend);
         taken.map(drop).map_err(|until| Duration::from_nanos(until + cost - now - SECOND))

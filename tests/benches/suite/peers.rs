@@ -72,7 +72,9 @@ pub(crate) async fn nodex_proxy(program: &Path, etcd: &Etcd, chain: u64) -> (Con
     under_test(process.restart()).await;
     let url = format!("{}/{chain}", port.url());
     let rpc = Rpc::new(url.clone());
-    eventually("it to admit a node", async || rpc.try_call("getLatestBlock", json!([])).await.ok())
-        .await;
+    eventually("it to admit a node", async || {
+        rpc.try_call("eth_blockNumber", json!([])).await.ok()
+    })
+    .await;
     (Contender::new("nodex-proxy", url, &process), process)
 }

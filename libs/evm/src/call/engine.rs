@@ -32,6 +32,7 @@ use super::{
     overlay::Overlay,
     precompiles::Precompiles,
     request::Message,
+    sprint::sprint,
 };
 
 /// About what one changed or loaded value takes, with the maps that hold it.
@@ -310,6 +311,7 @@ impl<'r, 's> Driver<'r, 's> {
             } else {
                 let pause_below = before.saturating_sub(SLICE_GAS);
                 loop {
+                    sprint(interpreter, costs, pause_below);
                     if let Err(end) = interpreter.step(code, costs, ctx) {
                         break Some(stop(interpreter, end));
                     }

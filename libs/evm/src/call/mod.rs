@@ -18,6 +18,7 @@ mod precompiles;
 mod prestate;
 mod request;
 mod simulate;
+mod sprint;
 mod struct_log;
 #[cfg(test)]
 mod tests;

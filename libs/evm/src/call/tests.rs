@@ -341,3 +341,57 @@ fn a_call_that_reads_its_block_or_pays_its_fee_is_noticed() {
     }
     assert!(reads(json!({ "to": MAIN, "gasPrice": "0x1" })));
 }
+
+/// A trace takes revm's own instructions one by one, and a plain call takes the shortcut.
+#[test]
+fn random_stack_programs_end_alike_traced_or_not() {
+    use rand::{RngExt, SeedableRng};
+    let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(7);
+    let fixed = hex!("01 02 03 10 11 14 15 16 17 18 19 1b 1c 50 5b 5f 80 81 87 8f 90 91 97 9f 5a");
+    let mut outcomes = std::collections::BTreeMap::new();
+    for _ in 0..1500 {
+        let mut code = String::new();
+        for _ in 0..random.random_range(10..30) {
+            let bits = [1, 8, 9, 64, 65, 256][random.random_range(0..6)];
+            code += &format!("7f{:064x}", U256::from_limbs(random.random()) >> (256 - bits));
+        }
+        let mut landings = vec![1];
+        for _ in 0..random.random_range(1..40) {
+            let here = code.len() / 2;
+            code += &match random.random_range(0..40) {
+                0 => format!("61{:04x}56", landings[random.random_range(0..landings.len())]),
+                1 => format!("61{:04x}57", landings[random.random_range(0..landings.len())]),
+                2..5 => format!("61{:04x}575f5b", here + 5),
+                5..10 => format!("60{:02x}", random.random::<u8>()),
+                _ => format!("{:02x}", fixed[random.random_range(0..fixed.len())]),
+            };
+            landings.extend(code.ends_with("5b").then(|| code.len() / 2 - 1));
+        }
+        code +=
+            ["5f526020526040525a60605260805ff3", "61ff"][usize::from(random.random_ratio(1, 20))];
+        let gas =
+            21_000 + [random.random_range(0..400), 25_000][usize::from(random.random_ratio(3, 4))];
+        let request: CallRequest = parse(json!({ "to": MAIN, "gas": format!("{gas:#x}") }));
+        let mut world = World::new(&code, "");
+        let options = parse(json!({ "tracer": "callTracer" }));
+        let trace = world.run(|session| session.trace(&request, &options)).unwrap();
+        let trace: Value = serde_json::from_slice(&trace).unwrap();
+        let kind = match world.run(|session| session.call(&request)) {
+            Ok(output) => {
+                let traced = trace["output"].as_str().unwrap_or("0x");
+                assert_eq!(
+                    (traced, &trace["error"]),
+                    (&*output.to_string(), &Value::Null),
+                    "{code}"
+                );
+                "returned".to_owned()
+            }
+            Err(error) => {
+                assert_eq!(trace["error"], error.to_string(), "{code}");
+                error.to_string().split(" (").next().unwrap().chars().take(15).collect()
+            }
+        };
+        *outcomes.entry(kind).or_insert(0) += 1;
+    }
+    assert!(outcomes["returned"] > 300 && outcomes.len() >= 4, "{outcomes:?}");
+}

@@ -125,6 +125,7 @@ fn run(
     if let (Some(call), Ok(json), false) = (&request.plain_call, &outcome, read_block)
         && reader.lacking.is_empty()
         && began.elapsed() > WORTH_KEEPING
+        && context.results.admits(call, json)
     {
         context.results.keep(call, at, std::mem::take(&mut reader.reads), json.clone());
     }

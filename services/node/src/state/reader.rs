@@ -163,9 +163,21 @@ impl Database for Reader<'_> {
     }
 
     fn storage(&mut self, address: Address, slot: U256) -> Result<U256, ReadError> {
-        let key = self.hashed(address).concat_const(hash_slot(slot));
-        let value = self.slot(address, slot, key)?;
-        self.reads.slots.push((key, value));
+        let (at, account) = (self.at, self.hashed(address));
+        let place = (at.block.link.hash, address, slot);
+        let (hash, value) = match at.view.hot.get(&place) {
+            Some(known) => known,
+            None => {
+                let hash = hash_slot(slot);
+                let value = self.slot(address, slot, account.concat_const(hash))?;
+                // Otherwise it may be a guess.
+                if self.lacking.is_empty() {
+                    at.view.hot.insert(place, (hash, value));
+                }
+                (hash, value)
+            }
+        };
+        self.reads.slots.push((account.concat_const(hash), value));
         Ok(value)
     }
 

@@ -1,18 +1,22 @@
 //! Results of costly calls, which stand at later blocks for as long as no diff changes what they read.
 
-use std::sync::Arc;
+use std::{hash::BuildHasher, sync::Arc};
 
 use alloy_primitives::{B256, U256};
-use foldhash::fast::RandomState;
+use foldhash::fast::{FixedState, RandomState};
 use moka::{policy::EvictionPolicy, sync::Cache};
 use parking_lot::Mutex;
 use sapwood_chain::BlockId;
 use sapwood_evm::hash_address;
+use sapwood_upstream::Admission;
 
 use super::{
     At, Block, Layer,
     layer::{Account, SlotKey},
 };
+
+/// What an entry takes beside its call, its result and its reads.
+const ENTRY_BYTES: usize = 4096;
 
 /// What a call read, with the values that it found.
 #[derive(Default)]
@@ -31,7 +35,7 @@ struct Kept {
 }
 
 /// By the text of the call.
-pub(crate) struct Results(Cache<Box<[u8]>, Arc<Kept>, RandomState>);
+pub(crate) struct Results(Cache<Box<[u8]>, Arc<Kept>, RandomState>, Admission);
 
 impl Reads {
     fn survive(&self, layer: &Layer) -> bool {
@@ -57,13 +61,18 @@ impl Results {
                 + json.len()
                 + size_of_val(&*reads.accounts)
                 + size_of_val(&*reads.slots)
-                + 4096
+                + ENTRY_BYTES
         };
         let cache = Cache::builder().eviction_policy(EvictionPolicy::lru()).max_capacity(bytes);
         let cache = cache.weigher(move |call: &Box<_>, kept: &Arc<_>| {
             weigh(call, kept).try_into().unwrap_or(u32::MAX)
         });
-        Self(cache.build_with_hasher(RandomState::default()))
+        Self(cache.build_with_hasher(RandomState::default()), Admission::default())
+    }
+
+    /// Whether this call's result is worth keeping.
+    pub(crate) fn admits(&self, call: &[u8], json: &[u8]) -> bool {
+        self.1.admits(FixedState::default().hash_one(call), call.len() + json.len() + ENTRY_BYTES)
     }
 
     /// The call must have read nothing of its block but the state.

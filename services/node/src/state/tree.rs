@@ -17,6 +17,8 @@ use super::{
     view::Base,
 };
 
+const HOT_SLOTS: usize = 1 << 15;
+
 /// Analysed code, by hash.
 pub(super) type Codes = moka::sync::Cache<B256, Bytecode, FbBuildHasher<32>>;
 
@@ -50,7 +52,16 @@ impl Tree {
             None => Base::Fetched(Arc::new(Fetched::new(self.cache_bytes / 4 * 3))),
         };
         let (codes, (layers, dropped, finalized)) = (self.codes.clone(), Default::default());
-        self.view.store(Some(Arc::new(View { base, codes, bottom, layers, dropped, finalized })));
+        let hot = Arc::new(fixed_cache::Cache::new(HOT_SLOTS, Default::default()));
+        self.view.store(Some(Arc::new(View {
+            base,
+            codes,
+            hot,
+            bottom,
+            layers,
+            dropped,
+            finalized,
+        })));
     }
 
     /// Makes the last of these linked blocks the head. False when the state of the first one's parent

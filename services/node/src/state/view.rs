@@ -2,10 +2,15 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use alloy_primitives::{B256, map::B256Map};
+use alloy_primitives::{Address, B256, U256, map::B256Map};
 use sapwood_chain::BlockRef;
 
 use super::{Block, Disk, Layer, ReadError, fetched::Fetched, tree::Codes};
+
+/// Slots that were read lately, by block hash, address and slot: the slot's hash, and its value.
+/// A hit spares the hashing, the layers and the base.
+pub(super) type HotSlots =
+    fixed_cache::Cache<(B256, Address, U256), (B256, U256), foldhash::fast::RandomState>;
 
 /// What lies under the layers.
 #[derive(Clone)]
@@ -19,6 +24,7 @@ pub(crate) enum Base {
 pub(crate) struct View {
     pub(super) base: Base,
     pub(super) codes: Codes,
+    pub(super) hot: Arc<HotSlots>,
     /// The block whose state the base holds.
     pub(super) bottom: Arc<Block>,
     /// The canonical blocks above it, ascending.
