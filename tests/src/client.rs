@@ -44,7 +44,7 @@ pub async fn http(request: Request<Bytes>) -> io::Result<HttpReply> {
     let what = format!("a reply from {}", request.uri());
     let (mut head, body) = request.into_parts();
     let authority = head.uri.authority().expect("an absolute URL").to_string();
-    head.headers.insert(header::HOST, authority.parse().expect("a host"));
+    head.headers.entry(header::HOST).or_insert(authority.parse().expect("a host"));
     head.uri = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
     within(&what, async {
         let tcp = TcpStream::connect(authority).await?;

@@ -89,7 +89,10 @@ impl Execution {
             let parse = || {
                 let text = super::file::text(path)?;
                 let file: serde_json::Value = serde_json::from_str(&text)?;
-                ensure!(file["config"]["chainId"].is_u64(), "it has no config.chainId");
+                ensure!(
+                    file["config"]["chainId"].is_u64(),
+                    "its config.chainId is missing, or not a whole number"
+                );
                 let genesis: Genesis = serde_json::from_str(&text)?;
                 Rules::from_genesis(&genesis.config)?;
                 Ok(Arc::new(genesis))

@@ -1,7 +1,8 @@
 //! Reads the file of clients' keys. No error here repeats a key.
 
-use std::{collections::BTreeSet, num::NonZeroU32, path::Path};
+use std::{collections::BTreeSet, path::Path};
 
+use alloy_primitives::aliases::U32;
 use anyhow::{Context, Result, anyhow, ensure};
 use sapwood_gateway::{Access, Grant};
 use serde::Deserialize;
@@ -11,7 +12,7 @@ use super::{file, values};
 
 const SHORTEST_KEY: usize = 16;
 const FORM: &str = "expected a list of clients, each with `name` and `key`, and optionally \
-                    `rate` (above 0) and the lists `allow` and `deny`";
+                    `rate` and the lists `allow` and `deny`";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,7 +24,7 @@ struct Client {
     allow: Vec<String>,
     #[serde(default)]
     deny: Vec<String>,
-    rate: Option<NonZeroU32>,
+    rate: Option<U32>,
 }
 
 pub(super) fn read(path: &Path, access: &mut Access) -> Result<()> {
@@ -40,6 +41,7 @@ pub(super) fn read(path: &Path, access: &mut Access) -> Result<()> {
         for method in allow.iter().chain(&deny) {
             values::method(method).map_err(|expected| anyhow!("{at}: {expected}"))?;
         }
+        ensure!(rate != Some(U32::ZERO), "{at}: a `rate` is above 0");
         if let Some(key) = &key {
             let plain =
                 key.len() >= SHORTEST_KEY && key.bytes().all(|byte| byte.is_ascii_graphic());
@@ -48,7 +50,7 @@ pub(super) fn read(path: &Path, access: &mut Access) -> Result<()> {
         }
         ensure!(key.is_some() || access.jwt.is_some(), "{at}: this client has no `key`");
         access.grant(
-            Grant { name: name.value, allow, deny, rate: rate.map(Into::into) },
+            Grant { name: name.value, allow, deny, rate: rate.map(|rate| rate.to()) },
             key.as_slice(),
         );
     }

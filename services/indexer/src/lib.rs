@@ -17,6 +17,7 @@ mod segment;
 mod service;
 mod source;
 mod view;
+mod workers;
 
 pub use config::{Config, Links};
 pub use export::Export;

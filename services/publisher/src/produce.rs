@@ -142,11 +142,14 @@ impl Producer {
         let attempts: Vec<_> = (suppliers.iter())
             .map(|(client, supplier)| gather(client, supplier, block, header.clone()))
             .collect();
-        let material = first_success(attempts.into_iter()).await.or_else(|failures| {
-            let reason = failures.first().map_or("none answers", |f| &f.reason).to_owned();
-            let partial = failures.into_iter().find_map(|failure| failure.partial);
-            partial.filter(|_| lenient).ok_or(ProduceError::Unsupplied { block, reason })
-        })?;
+        let material = match first_success(attempts.into_iter()).await {
+            Ok(material) => material,
+            Err(failures) => {
+                let reason = failures.first().map_or("none answers", |f| &f.reason).to_owned();
+                let partial = failures.into_iter().find_map(|failure| failure.partial);
+                partial.filter(|_| lenient).ok_or(ProduceError::Unsupplied { block, reason })?
+            }
+        };
 
         self.pruner.track(block.id());
         let objects = &self.context.mesh.objects;

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sapwood_tests::{Answer, Etcd, Kafka, S3, Sapwood, ScriptedNode, Subscriber, eventually};
+use sapwood_tests::{Answer, Etcd, Kafka, S3, Sapwood, ScriptedChain, Subscriber, eventually};
 
 use crate::{
     Options,
@@ -26,7 +26,7 @@ pub(crate) async fn run(options: &Options) {
     let gateway = under_test(Sapwood::role("gateway").flag("--etcd", etcd.url()).spawn()).await;
 
     // The checker's node gets each block after it is published, and notes when it is first asked.
-    let source = ScriptedNode::start(10).await;
+    let source = ScriptedChain::new(7, 10).node().await;
     let member = source.node().await;
     let publisher = role("publisher", source.url()).flag("--execute", "off").start().await;
     let checker = under_test(role("checker", member.url()).start()).await;

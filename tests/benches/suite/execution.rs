@@ -1,8 +1,8 @@
 //! Block execution: an Archive node is built from geth's blocks of token transfers.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use sapwood_tests::{Rpc, Sapwood, eventually, quantity};
+use sapwood_tests::{Link, Rpc, Sapwood, eventually, quantity, within};
 use serde_json::json;
 
 use crate::{
@@ -13,11 +13,28 @@ use crate::{
 
 const BATCHES: u64 = 20;
 const TRANSFERS: u64 = 500;
+const ROUND_TRIP: Duration = Duration::from_millis(20);
+
+/// When `holds` first does, to within a few milliseconds.
+async fn moment(what: &str, holds: impl AsyncFn() -> bool) -> Instant {
+    let asking = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    within(what, asking).await;
+    Instant::now()
+}
 
 pub(crate) async fn run(options: &Options) {
     let genesis = Genesis::write();
     let geth = genesis.geth(options, "1").await;
     let rpc = geth.rpc();
+    let far = Link::to(geth.url().trim_start_matches("http://").parse().expect("an address")).await;
+    far.delay(ROUND_TRIP / 2);
+    let up = Sapwood::up().flag("--upstream", far.url()).flag("--genesis", genesis.path());
+    let follower = under_test(up.flag("--execute", "on").start()).await;
+    let mut delays = Samples::default();
     for batch in 0..BATCHES {
         let transfer = |nonce: u64| {
             let transaction = json!({
@@ -28,12 +45,23 @@ pub(crate) async fn run(options: &Options) {
         };
         let nonces = batch * TRANSFERS..(batch + 1) * TRANSFERS;
         rpc.post(json!(nonces.clone().map(transfer).collect::<Vec<_>>()).to_string()).await;
-        eventually("the transfers", async || {
+        let mined = async || {
             let sent = rpc.call("eth_getTransactionCount", json!([DEVELOPER, "latest"])).await;
-            (quantity(&sent) == nonces.end).then_some(())
-        })
-        .await;
+            quantity(&sent) == nonces.end
+        };
+        let heard = moment("the transfers", mined).await;
+        let number = rpc.block_number().await;
+        let published =
+            async || follower.status().await.published.is_some_and(|block| block.number >= number);
+        delays.0.push((moment("the block", published).await - heard).as_secs_f64() * 1e3);
     }
+    assert_eq!(follower.status().await.problems, [""; 0]);
+    drop(follower);
+    println!(
+        "
+From a head of {TRANSFERS} transfers, {ROUND_TRIP:?} away, to executed and published: {} ms",
+        delays.spread()
+    );
     let (last, mut gas) = (rpc.block_number().await, 0.0);
     for number in 1..=last {
         let block = rpc.call("eth_getBlockByNumber", json!([format!("{number:#x}"), false])).await;

@@ -112,8 +112,7 @@ impl<'a> Load<'a> {
                 count.set(count.get() + 1);
             }
         };
-        let mut running: FuturesUnordered<_> =
-            self.connections.iter_mut().map(|c| run(c)).collect();
+        let mut running: FuturesUnordered<_> = self.connections.iter_mut().map(&run).collect();
         while running.next().await.is_some() {}
         count.get()
     }
@@ -141,7 +140,7 @@ impl<'a> Load<'a> {
                 times.borrow_mut().push(counts.then(|| since.elapsed()));
             }
         };
-        let running: FuturesUnordered<_> = self.connections.iter_mut().map(|c| run(c)).collect();
+        let running: FuturesUnordered<_> = self.connections.iter_mut().map(&run).collect();
         tokio::join!(clock, running.count());
         let mut times: Vec<_> = times.take().into_iter().flatten().collect();
         times.sort();

@@ -63,7 +63,8 @@ pub(crate) async fn run(options: &Options) {
         for _ in 0..SUBSCRIBERS {
             let (blocks, heard) = (subscribe(&sapwood.url(), transport).await, heard.clone());
             tasks.spawn(blocks.for_each(move |()| {
-                std::future::ready(heard.send(Instant::now()).expect("a listener"))
+                heard.send(Instant::now()).expect("a listener");
+                std::future::ready(())
             }));
         }
         let (mut spread, mut used) = (Samples::default(), Samples::default());

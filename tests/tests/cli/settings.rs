@@ -197,3 +197,15 @@ async fn completions_know_commands_and_flags() {
         assert!(script.contains("switch-leader") && script.contains("admin-token-file"), "{shell}");
     }
 }
+
+#[tokio::test]
+async fn numbers_in_keys_and_views_may_be_quoted_or_hex() {
+    let weth = "0xC02aaA39b223FE8D0A0e5C4F27eAD9083C756Cc2";
+    for number in ["10", "'10'", "0xa", "'0xa'"] {
+        let keys = format!("- {{name: a, key: 0123456789abcdefg, rate: {number}}}");
+        let views = format!("views: [{{name: a, chain: {number}, from: {number}, erc20: {weth}}}]");
+        let files = [("keys.yaml", keys.as_bytes()), ("views.yaml", views.as_bytes())];
+        let args = ["config", "check", "--api-keys", "keys.yaml", "--views", "views.yaml"];
+        assert!(run_with(&args, &[], &files).await.output().contains("views.yaml"), "{number}");
+    }
+}

@@ -1,6 +1,8 @@
 //! Runs instructions that touch only the stack, with the program counter and the gas in registers.
 //! It stops before any other instruction, and before one that would fail, and revm takes that one.
 
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use alloy_primitives::U256;
 use revm::{
     bytecode::{JumpTable, opcode::*},
@@ -52,13 +54,14 @@ fn step(
             return push(stack, U256::from(value)).map(|()| after + 2);
         }
         DUP1..=DUP16 => {
-            let word = *stack.get(stack.len().wrapping_sub(usize::from(opcode - DUP1) + 1))?;
+            let word = load(stack.get(stack.len().wrapping_sub(usize::from(opcode - DUP1) + 1))?);
             push(stack, word)?;
         }
         SWAP1..=SWAP16 => {
             let (top, rest) = stack.split_last_mut()?;
             let at = rest.len().wrapping_sub(usize::from(opcode - SWAP1) + 1);
-            std::mem::swap(top, rest.get_mut(at)?);
+            let other = rest.get_mut(at)?;
+            (*top, *other) = (load(other), load(top));
         }
         JUMP => {
             let to = target(stack.last()?)?;
@@ -89,9 +92,20 @@ fn step(
     Some(after)
 }
 
+/// Reads a word limb by limb, as arithmetic writes it. The fences keep the compiler from widening
+/// the loads, which would then have to wait for those stores to reach the cache.
+#[inline(always)]
+fn load(word: &U256) -> U256 {
+    let limb = |at: usize| {
+        compiler_fence(Ordering::SeqCst);
+        word.as_limbs()[at]
+    };
+    U256::from_limbs([limb(0), limb(1), limb(2), limb(3)])
+}
+
 #[inline(always)]
 fn is_zero(word: &U256) -> bool {
-    word.as_limbs().iter().fold(0, |all, limb| all | limb) == 0
+    load(word).as_limbs().iter().fold(0, |all, limb| all | limb) == 0
 }
 
 #[inline(always)]

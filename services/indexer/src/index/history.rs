@@ -35,7 +35,7 @@ impl<'a> Group<'a> {
 impl Index {
     /// Encodes a segment. `last_hash` is that of its last block.
     pub(crate) async fn build(self, cut: Cut, last_hash: B256) -> Result<Built> {
-        tokio::task::spawn_blocking(move || Built::new(cut, last_hash, self.views())).await?
+        crate::workers::run(move || Built::new(cut, last_hash, self.views())).await?
     }
 
     /// Stores a segment and its manifest, and then raises the watermark, which commits them.

@@ -15,7 +15,6 @@ use futures::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt, path::Path};
 use sapwood_chain::{BlockId, ChainKey};
 use serde::{Deserialize, Serialize};
-use tokio::task::spawn_blocking;
 use twox_hash::XxHash3_64;
 
 use crate::{
@@ -157,7 +156,8 @@ impl Segments {
         let (bytes, footer) =
             tokio::try_join!(self.part(manifest, part), self.part(manifest, footer))?;
         let window = Window { offset: part.bytes.start, bytes };
-        let decoded = spawn_blocking(move || format::decode(&footer, group, window, wanted)).await;
+        let decoded =
+            crate::workers::run(move || format::decode(&footer, group, window, wanted)).await;
         decoded.unwrap_or_else(|error| Err(error.into())).map_err(ReadError::Failed)
     }
 

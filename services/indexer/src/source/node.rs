@@ -87,7 +87,7 @@ impl Node {
             }
         };
         window.served(last - first + 1, json.len());
-        let rows = tokio::task::spawn_blocking(move || parse::rows(&json)).await??;
+        let rows = crate::workers::run(move || parse::rows(&json)).await??;
         check::check_range(&rows, &(first..=last), selection)?;
         let oldest = rows.iter().next().map(Witness::of);
         self.vouch(first, oldest.map_or(last + 1, |log| log.block), selection).await?;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use alloy_primitives::Address;
+use alloy_primitives::{Address, U64};
 use anyhow::{Context, Result, bail, ensure};
 use sapwood_sdk::events::{Abi, Signature};
 use serde::Deserialize;
@@ -47,8 +47,8 @@ const ERC721: Builtin = &[
 #[serde(deny_unknown_fields)]
 pub struct ViewSpec {
     name: String,
-    chain: Option<u64>,
-    from: Option<u64>,
+    chain: Option<U64>,
+    from: Option<U64>,
     erc20: Option<String>,
     deposits: Option<bool>,
     erc721: Option<String>,
@@ -105,6 +105,7 @@ impl ViewSpec {
 
     fn compile(self, read: impl Fn(&Path) -> std::io::Result<String>) -> Result<View> {
         let Self { name, chain, from, erc20, deposits, erc721, contracts, abi, events } = self;
+        let [chain, from] = [chain, from].map(|number| number.map(|number| number.to()));
         let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
         ensure!(
             plain && (1..=MAX_NAME).contains(&name.len()),
