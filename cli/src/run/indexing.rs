@@ -116,7 +116,8 @@ impl Indexers {
             };
             for key in wanted.into_iter().filter(|key| !known.contains(key)) {
                 let start = || {
-                    let (config, metrics) = (setup.config.clone(), setup.metrics.clone());
+                    let config = Config { id: process.id.clone(), ..setup.config.clone() };
+                    let metrics = setup.metrics.clone();
                     let (directory, objects) =
                         (process.seams.directory(&key)?, process.seams.objects(&key)?);
                     let stop = self.stop.child_token();

@@ -78,7 +78,7 @@ impl Settings {
     pub(crate) fn indexer_config(&self) -> Result<Config> {
         let given = &self.indexing;
         Ok(Config {
-            id: self.id.clone().unwrap_or_else(|| Config::default().id),
+            id: String::new(),
             data_dir: self.data_dir.clone(),
             from: given.index_from,
             contracts: given.index_contract.clone(),

@@ -36,7 +36,7 @@ impl Default for Config {
             data_dir: PathBuf::new(),
             from: None,
             contracts: Vec::new(),
-            segment_rows: 65_536,
+            segment_rows: 32_768,
             segment_blocks: 10_000,
             views: Vec::new(),
         }

@@ -70,8 +70,9 @@ fn diff(writes: &[Write], before: &MemoryState) -> StateDiff {
 }
 
 fn block(number: u64, parent_hash: B256, serial: usize) -> Arc<Block> {
-    let mut json =
-        serde_json::to_value(Header { number, parent_hash, ..Header::default() }).unwrap();
+    let beneficiary = Address::with_last_byte((serial / 3 % 5) as u8);
+    let header = Header { number, parent_hash, beneficiary, ..Header::default() };
+    let mut json = serde_json::to_value(header).unwrap();
     json["hash"] = keccak256(serial.to_be_bytes()).to_string().into();
     Block::new(json.to_string(), Arc::new(Rules::from_fork(1, "Berlin").unwrap())).unwrap()
 }
@@ -130,7 +131,9 @@ fn check_reuse(tree: &Tree, results: &Results, block: &BlockRef) -> usize {
             reader.storage(address, U256::from(*slot)),
         );
         let (Ok(info), Ok(word)) = reads else { return false };
-        let fresh = format!("{:?} {word}", info.map(|info| info.balance)).into_bytes();
+        // Touching the miner costs less gas, which a call can see.
+        let warm = at.block.context.header().beneficiary == Address::with_last_byte(*slot);
+        let fresh = format!("{:?} {word} {warm}", info.map(|info| info.balance)).into_bytes();
         let reused = results
             .get(&[*account, *slot], &at)
             .inspect(|reused| assert_eq!(*reused, fresh, "at {block}"));
