@@ -41,3 +41,40 @@ pub(crate) fn require(
         None => Err(Status::unauthenticated(format!("this call needs {flag}"))),
     }
 }
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Intent {
+    Read,
+    Change,
+}
+
+/// Passes a call of AdminService. On loopback anyone may read.
+pub(super) fn permit(
+    token: Option<&Secret>,
+    on_loopback: bool,
+    intent: Intent,
+    headers: &HeaderMap,
+) -> Result<(), Status> {
+    if token.is_none() && !on_loopback {
+        let why = "this admin port is not on loopback, so it takes calls only when it is started with --admin-token";
+        return Err(Status::permission_denied(why));
+    }
+    require(token.filter(|_| intent == Intent::Change || !on_loopback), "--admin-token", headers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn off_loopback_every_call_needs_the_token() {
+        let token: Secret = "sesame".parse().unwrap();
+        let bearing =
+            HeaderMap::from_iter([(header::AUTHORIZATION, "Bearer sesame".parse().unwrap())]);
+        for intent in [Intent::Read, Intent::Change] {
+            assert!(permit(None, false, intent, &bearing).is_err());
+            assert!(permit(Some(&token), false, intent, &HeaderMap::new()).is_err());
+            assert!(permit(Some(&token), false, intent, &bearing).is_ok());
+        }
+    }
+}

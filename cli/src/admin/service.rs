@@ -7,31 +7,23 @@ use sapwood_mesh::Error;
 use sapwood_sdk::v1::{admin_service_server::AdminService, *};
 use tonic::{Request, Response, Status};
 
-use super::{guard, routing::Routing};
+use super::{
+    guard::{self, Intent},
+    routing::Routing,
+};
 use crate::run::Process;
 
 pub(super) struct Admin(pub(super) Arc<Process>);
 
 type Replied<T> = Result<Response<T>, Status>;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Intent {
-    Read,
-    Change,
-}
-
 impl Admin {
-    /// The request's message, if its caller may make it. On loopback anyone may read.
+    /// The request's message, if its caller may make it.
     fn allow<T>(&self, request: Request<T>, intent: Intent) -> Result<T, Status> {
         let ports = &self.0.settings.ports;
         let (token, on_loopback) =
             (ports.admin_token.as_ref(), ports.admin_listen.ip().is_loopback());
-        if token.is_none() && !on_loopback {
-            let why = "this admin port is not on loopback, so it takes calls only when it is started with --admin-token";
-            return Err(Status::permission_denied(why));
-        }
-        let needed = token.filter(|_| intent == Intent::Change || !on_loopback);
-        guard::require(needed, "--admin-token", request.metadata().as_ref())?;
+        guard::permit(token, on_loopback, intent, request.metadata().as_ref())?;
         Ok(request.into_inner())
     }
 

@@ -196,3 +196,24 @@ async fn a_forwarded_address_counts_only_from_a_trusted_proxy() {
         assert!((distinct == 40) == is_trusted && invented < 40, "{distinct} {invented}");
     }
 }
+
+#[tokio::test]
+async fn a_methods_rate_is_each_chains_own() {
+    let mut nodes = Vec::new();
+    for id in [1, 2] {
+        nodes.push(sapwood_tests::ScriptedChain::new(id, 3).node().await);
+    }
+    let upstreams = [("--upstream", &nodes[0]), ("--upstream", &nodes[1])];
+    let up = sapwood_tests::Sapwood::up().flag("--method-rate", "eth_chainId=1");
+    let sapwood =
+        upstreams.iter().fold(up, |up, (flag, node)| up.flag(flag, node.url())).start().await;
+    let chains = [1, 2].map(|id| Rpc::new(format!("{}/{id}", sapwood.url())));
+    for (rpc, node) in chains.iter().zip(&nodes) {
+        rpc.reaches(node.head()).await;
+    }
+    let batch = json!(vec![Rpc::request(1, "eth_chainId", json!([])); 50]).to_string();
+    for rpc in &chains {
+        let replies = rpc.post(batch.clone()).await.text().to_string();
+        assert!(replies.contains("result") && replies.contains("-32005"), "{replies}");
+    }
+}

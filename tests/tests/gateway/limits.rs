@@ -100,3 +100,28 @@ async fn calls_past_the_limit_are_shed_while_cached_ones_are_served() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_burst_of_oversized_replies_takes_little_memory() {
+    let (node, sapwood) = single(&["--max-reply-mb", "1"]).await;
+    let peak_mb = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", sapwood.pid())).unwrap();
+        let mut words = status.split_whitespace().skip_while(|word| *word != "VmHWM:");
+        words.nth(1).unwrap().parse::<u64>().unwrap() >> 10
+    };
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    gzip.write_all(&vec![b' '; 1 << 20]).unwrap();
+    // Each is 256 MB once unpacked.
+    let packed = gzip.finish().unwrap().repeat(256);
+    let (before, plain) = (peak_mb(), vec![b' '; 16 << 20]);
+    for (coding, body) in [("gzip", packed), ("identity", plain)] {
+        let body = bytes::Bytes::from(body);
+        node.on("eth_call", move |_| {
+            let response = Response::builder().header("content-encoding", coding);
+            Answer::http(response.body(body.clone()).unwrap())
+        });
+        let replies = sapwood.rpc().post(batch(32)).await.text().to_string();
+        assert_eq!(replies.matches("-32005").count(), 32, "{replies:.300}");
+    }
+    assert!(peak_mb() - before < 150, "from {before} to {} MB", peak_mb());
+}
