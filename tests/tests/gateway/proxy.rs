@@ -202,7 +202,7 @@ async fn its_config_is_obeyed_and_its_metrics_have_bounded_labels() {
 #[tokio::test]
 async fn its_admin_routes_work_on_the_admin_port_alone() {
     let etcd = Etcd::start().await;
-    let (gateway, [state, ..]) = start(&etcd, "").await;
+    let (gateway, [state, _archive, _native]) = start(&etcd, "").await;
     let (mirror, chain) = (state.node().await, format!("/{CHAIN}-v2"));
     let send = async |verb, path: &str, body: Value| {
         let reply =

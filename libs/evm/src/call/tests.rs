@@ -395,3 +395,14 @@ fn random_stack_programs_end_alike_traced_or_not() {
     }
     assert!(outcomes["returned"] > 300 && outcomes.len() >= 4, "{outcomes:?}");
 }
+
+#[test]
+fn state_that_a_call_piles_up_counts_as_its_memory() {
+    // Each writes a new transient slot, or reads a new account, until its gas ends.
+    for code in ["5b5a805d5f56", "5b5a31505f56"] {
+        let mut world = World::new(code, "");
+        world.limits.memory = 1 << 20;
+        let error = world.run(|session| session.call(&to_main())).unwrap_err();
+        assert!(matches!(error, CallError::Memory(_)), "{code}: {error}");
+    }
+}
