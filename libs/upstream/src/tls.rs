@@ -17,7 +17,7 @@ pub fn install_provider() -> Arc<CryptoProvider> {
     Arc::new(provider)
 }
 
-static OWN_ROOTS: OnceLock<Vec<u8>> = OnceLock::new();
+pub(crate) static OWN_ROOTS: OnceLock<Vec<u8>> = OnceLock::new();
 
 /// Also trusts these PEM certificates. It must come before the first connection.
 pub fn trust(pem: Vec<u8>) {

@@ -87,7 +87,9 @@ async fn roles_talk_over_tls_and_a_gateway_without_the_token_cannot_attach() {
     };
     let (member, stranger) = tokio::join!(gateway("shared").start(), gateway("another").start());
     let head = anvil.mine(2).await;
-    sapwood_tests::eventually("a confirmed block, and an answer from the node", async || {
+    // Without its gRPC stream the node is one backend of two, and answers only now and then.
+    let mut in_a_row = 0;
+    sapwood_tests::eventually("a confirmed block, and answers from the node", async || {
         let request = sapwood_tests::Rpc::request(
             1,
             "eth_getBalance",
@@ -96,7 +98,8 @@ async fn roles_talk_over_tls_and_a_gateway_without_the_token_cannot_attach() {
         let by_node =
             member.rpc().post(request.to_string()).await.headers.get("x-sapwood-served")?
                 == "state";
-        (by_node && member.status().await.confirmed? == head.id().into()).then_some(())
+        in_a_row = if by_node { in_a_row + 1 } else { 0 };
+        (in_a_row >= 30 && member.status().await.confirmed? == head.id().into()).then_some(())
     })
     .await;
     stranger.rpc().reaches(head).await;

@@ -13,13 +13,14 @@ use tokio::{
 };
 use tonic::{
     Code, Status,
-    transport::{Channel, ClientTlsConfig},
+    transport::{Certificate, Channel, ClientTlsConfig},
 };
 
 use super::{NODE_VERSION_PREFIX, exchange::Exchange};
 use crate::{
     Endpoint, ErrorKind, Options, Reply, Resend, TransportError,
     http::{CONNECT_TIMEOUT, Pool},
+    tls,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -187,7 +188,10 @@ impl Shared {
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(2 * WINDOW_BYTES);
         if self.endpoint.is_tls() {
-            endpoint = endpoint.tls_config(ClientTlsConfig::new().with_native_roots())?;
+            endpoint = endpoint.tls_config(match tls::OWN_ROOTS.get() {
+                Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+                None => ClientTlsConfig::new().with_native_roots(),
+            })?;
         }
         Ok(endpoint.connect().await?)
     }
