@@ -7,6 +7,7 @@ mod access;
 mod backend;
 mod chains;
 mod config;
+mod crowd;
 mod error;
 mod exchange;
 mod front;

@@ -17,6 +17,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::{BoxError, Service, ServiceExt};
 
+use crate::crowd::Seated;
+
 /// How long a connection may take to send a request's head, or sit idle between requests.
 /// Longer than the idle limits of the common load balancers, so that they close first.
 const IDLE: Duration = Duration::from_secs(620);
@@ -49,8 +51,7 @@ pub async fn serve<S, B>(
                 continue;
             }
         };
-        // A socket that refuses this has closed, which serving it will find.
-        let _ = socket.set_nodelay(true);
+        let socket = Seated::new(socket);
         // A token of its own keeps connections from sharing a lock on every poll.
         let (service, stop) = (service.clone(), stop.child_token());
         match tls.clone() {

@@ -233,10 +233,12 @@ impl Process {
     }
 
     /// The genesis file, if it is this chain's. With one chain it is taken to be meant for it, so
-    /// that a wrong file is named.
+    /// that a wrong file is named. The demo chain brings its own.
     pub(super) fn genesis_of(&self, id: u64) -> Option<Arc<Genesis>> {
-        let others = self.settings.backends.members().map_or(0, |members| members.len()) > 1;
-        self.genesis.clone().filter(|genesis| genesis.config.chain_id == id || !others)
+        let backends = self.settings.backends.members().map_or(0, |members| members.len());
+        let given = self.genesis.clone().filter(|file| file.config.chain_id == id || backends <= 1);
+        let is_demo = backends == 0 && id == sapwood_demo::CHAIN_ID;
+        given.or_else(|| is_demo.then(|| Arc::new(sapwood_demo::genesis().clone())))
     }
 
     /// The query node of a process that runs nothing else.

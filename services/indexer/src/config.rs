@@ -104,9 +104,11 @@ impl Scope {
         self.contracts.is_empty() || self.contracts.binary_search(address).is_ok()
     }
 
-    /// Keeps the files of different scopes apart in a shared bucket.
+    /// Keeps the files of different scopes and formats apart in a shared bucket.
     pub(crate) fn name(&self) -> String {
-        let numbers = [self.start, self.segment_rows, self.segment_blocks].map(u64::to_be_bytes);
+        let format = crate::segment::FORMAT.into();
+        let numbers =
+            [format, self.start, self.segment_rows, self.segment_blocks].map(u64::to_be_bytes);
         let mut bytes = numbers.concat();
         bytes.extend(self.contracts.iter().flat_map(|address| address.into_array()));
         hex::encode(&keccak256(bytes)[..8])

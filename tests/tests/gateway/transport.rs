@@ -3,9 +3,13 @@
 use std::io::{Read, Write};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use sapwood_tests::{Answer, Port, Rpc, Socket, within};
 use serde_json::{Value, json};
-use tokio::{io::AsyncReadExt, net::TcpListener};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
@@ -113,5 +117,32 @@ async fn a_callers_trace_goes_on_to_the_backend_and_the_collector() {
         while memchr::memmem::find(&received, wanted).is_none() {
             assert!(within("the spans", export.read_buf(&mut received)).await.unwrap() > 0);
         }
+    }
+}
+
+#[tokio::test]
+async fn idle_and_slow_clients_make_way_for_those_that_call() {
+    let (_node, sapwood) = single(&[]).await;
+    let few = Rlimit { current: Some(256), maximum: Some(256) };
+    prlimit(Pid::from_raw(sapwood.pid() as i32), Resource::Nofile, few).unwrap();
+    let (mut busy, mut idlers) = (Socket::open(&sapwood.url()).await, Vec::new());
+    let starts = [
+        "",
+        "POST / HT",
+        "POST / HTTP/1.1\r\ncontent-length: 99\r\n\r\n{",
+        "GET /healthz HTTP/1.1\r\n\r\n",
+    ];
+    for round in 0..30 {
+        for start in starts.iter().cycle().take(20) {
+            let mut idler = TcpStream::connect(sapwood.addr()).await.unwrap();
+            idler.write_all(start.as_bytes()).await.unwrap();
+            idlers.push(idler);
+        }
+        sapwood.rpc().call("eth_call", json!([call(round)])).await;
+        assert_eq!(busy.call("eth_blockNumber", json!([])).await["result"], "0xa");
+    }
+    for idler in &mut idlers[..starts.len()] {
+        // It ends with a reset or with a close.
+        let _ = within("an idler to be closed", idler.read_to_end(&mut Vec::new())).await;
     }
 }

@@ -10,7 +10,7 @@ use parquet::{
         ByteArrayType, FixedLenByteArray, FixedLenByteArrayType as Fixed, Int32Type, Int64Type,
     },
     file::{
-        metadata::ParquetMetaDataReader,
+        metadata::{KeyValue, ParquetMetaDataReader},
         properties::{EnabledStatistics, WriterProperties},
         writer::SerializedFileWriter,
     },
@@ -53,7 +53,9 @@ pub(super) struct Encoded {
 }
 
 fn properties() -> WriterProperties {
+    let format = KeyValue::new("sapwood.format".to_owned(), super::FORMAT.to_string());
     let mut builder = columns::properties()
+        .set_key_value_metadata(Some(vec![format]))
         .set_dictionary_enabled(false)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true);

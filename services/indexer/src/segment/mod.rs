@@ -25,9 +25,13 @@ use crate::{
     row::{Row, Rows},
 };
 
+/// Of segments and manifests alike.
+pub(crate) const FORMAT: u32 = 1;
+
 /// Describes one segment, which has every log of the blocks `from..=last`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Manifest {
+    format: u32,
     pub(crate) from: u64,
     /// The block of its first row.
     first: BlockId,
@@ -85,6 +89,7 @@ impl Built {
         let starts = std::iter::once(&0).chain(&ends);
         let parts = starts.zip(&ends).filter_map(|(start, end)| Part::of(&file, *start..*end));
         let manifest = Manifest {
+            format: FORMAT,
             from,
             first,
             last: BlockId { number: last, hash: last_hash },

@@ -1,0 +1,149 @@
+//! Keeps idle and slow clients from using up the process's descriptors. When connections take
+//! their share, those that have gone longest without being sent anything are closed.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, IoSlice},
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{
+            AtomicBool, AtomicU64,
+            Ordering::{Relaxed, SeqCst},
+        },
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+use rustix::{
+    net::sockopt::set_tcp_user_timeout,
+    process::{Resource, getrlimit},
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+};
+
+const MOST_CONNECTIONS: u64 = 100_000;
+/// The kernel closes a connection whose client has taken nothing of its reply for this long.
+const STALL: Duration = Duration::from_secs(120);
+
+/// Counts the connections so far, and serves as a clock that is cheap to read.
+static ARRIVALS: AtomicU64 = AtomicU64::new(0);
+/// Those of every port, by their arrival.
+static SEATS: Mutex<BTreeMap<u64, Arc<Seat>>> = Mutex::new(BTreeMap::new());
+
+#[derive(Default)]
+struct Seat {
+    /// When it arrived, or was last sent something.
+    served: AtomicU64,
+    lost: AtomicBool,
+    waker: AtomicWaker,
+}
+
+/// A connection that fails once it has lost its seat.
+pub(crate) struct Seated {
+    socket: TcpStream,
+    arrival: u64,
+    seat: Arc<Seat>,
+}
+
+impl Seated {
+    pub(crate) fn new(socket: TcpStream) -> Self {
+        // A socket that refuses these has closed, which serving it will find.
+        let _ = socket.set_nodelay(true);
+        let _ = set_tcp_user_timeout(&socket, STALL.as_millis() as u32);
+        // The rest is for backends and stores.
+        let share = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |files| files / 4 * 3);
+        let room = share.min(MOST_CONNECTIONS) as usize;
+        let arrival = ARRIVALS.fetch_add(1, Relaxed);
+        let seat = Arc::new(Seat { served: arrival.into(), ..Seat::default() });
+        let mut seats = SEATS.lock();
+        if seats.len() >= room {
+            // Several at once, so that a flood does not pay for a sort with each connection.
+            keep_latest(&mut seats, room - room.div_ceil(16));
+        }
+        seats.insert(arrival, seat.clone());
+        Self { socket, arrival, seat }
+    }
+
+    fn poll<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        io: impl FnOnce(Pin<&mut TcpStream>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let outcome = io(Pin::new(&mut self.socket), cx);
+        if outcome.is_pending() {
+            self.seat.waker.register(cx.waker());
+        }
+        match self.seat.lost.load(SeqCst) {
+            true => Poll::Ready(Err(io::Error::other("it made room for another connection"))),
+            false => outcome,
+        }
+    }
+}
+
+fn keep_latest(seats: &mut BTreeMap<u64, Arc<Seat>>, count: usize) {
+    let mut order: Vec<_> =
+        seats.iter().map(|(id, seat)| (seat.served.load(Relaxed), *id)).collect();
+    order.sort_unstable();
+    order.truncate(order.len() - count);
+    tracing::debug!("closing {} idle connections to make room", order.len());
+    for seat in order.iter().filter_map(|(_, id)| seats.remove(id)) {
+        seat.lost.store(true, SeqCst);
+        seat.waker.wake();
+    }
+}
+
+impl Drop for Seated {
+    fn drop(&mut self) {
+        SEATS.lock().remove(&self.arrival);
+    }
+}
+
+impl AsyncRead for Seated {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.poll(cx, |socket, cx| socket.poll_read(cx, buffer))
+    }
+}
+
+impl AsyncWrite for Seated {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        pieces: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let outcome = self.poll(cx, |socket, cx| socket.poll_write_vectored(cx, pieces));
+        if outcome.is_ready() {
+            self.seat.served.store(ARRIVALS.load(Relaxed), Relaxed);
+        }
+        outcome
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}
