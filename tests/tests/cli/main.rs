@@ -4,6 +4,7 @@ mod admin;
 mod demo;
 mod lifecycle;
 mod settings;
+mod stored;
 
 use std::process::ExitStatus;
 

@@ -1,0 +1,73 @@
+//! Data that an earlier build stored must keep opening. A fixture is never rewritten: a new format
+//! adds one. Each has the data folder of a demo chain with a snapshot exported into it, the
+//! settings that it ran with, and one step of `sapwood watch`.
+
+use std::{fs, path::Path, process::Command};
+
+use sapwood_sdk::v1::{
+    SubscribeBlocksRequest, block_service_client::BlockServiceClient,
+    subscribe_blocks_request::Start, subscribe_blocks_response::Event,
+};
+use sapwood_tests::{Rpc, Sapwood, eventually, within};
+use serde_json::{Value, json};
+use tempfile::{TempDir, tempdir};
+
+use crate::run;
+
+fn unpack() -> TempDir {
+    let dir = tempdir().unwrap();
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1.tar.gz");
+    assert!(
+        Command::new("tar").arg("-xzf").arg(file).current_dir(&dir).status().unwrap().success()
+    );
+    dir
+}
+
+#[tokio::test]
+async fn a_stored_snapshot_imports_and_a_stored_archive_exports() {
+    let dir = unpack();
+    let data = dir.path().join("data");
+    for (verb, keep) in [("import", "state"), ("export", "archive")] {
+        let flags = ["--chain-id", "8663", "--keep", keep, "--data-dir", data.to_str().unwrap()];
+        let said = run(&[&["node", "snapshot", verb], &flags[..]].concat()).await.output();
+        assert!(said.contains("ed block 24 ("), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn stored_blocks_segments_views_and_cursors_are_served() {
+    let dir = unpack();
+    let read = |name| fs::read_to_string(dir.path().join(name)).unwrap();
+    let up = Sapwood::up().config(&read("sapwood.yaml")).data_from(&dir.path().join("data"));
+    let sapwood = up.flag("--views", dir.path().join("views.yaml")).start().await;
+
+    let step: Value = read("step.json").parse().unwrap();
+    let start = Some(Start::Cursor(step["cursor"].as_str().unwrap().into()));
+    let mut client = BlockServiceClient::connect(sapwood.url()).await.unwrap();
+    let stream = client.subscribe_blocks(SubscribeBlocksRequest { start, ..Default::default() });
+    let next = within("a step", stream.await.unwrap().into_inner().message()).await;
+    let Some(Event::Block(next)) = next.unwrap().unwrap().event else { panic!("a heartbeat") };
+    assert_eq!((next.step(), next.number()), (sapwood_sdk::v1::Step::Final, 5));
+
+    let answer = async |method, params: Value, by: &str| {
+        let request = Rpc::request(1, method, params).to_string();
+        let reply = sapwood.rpc().post(request).await;
+        (reply.headers.get("x-sapwood-served")? == by).then(|| reply.json()["result"].take())
+    };
+    // Each try has its own params, since the cache would answer a repeat.
+    let mut tries = 0;
+    let logs = eventually("the index", async || {
+        tries += 1;
+        let token = vec![sapwood_demo::token::ADDRESS; tries];
+        let filter = json!({ "fromBlock": "0x0", "toBlock": "0x9", "address": token });
+        answer("eth_getLogs", json!([filter]), "index").await
+    });
+    assert!(!logs.await.as_array().unwrap().is_empty());
+    eventually("the view", async || {
+        let ran = run(&["index", "view", "transfers", "--url", &sapwood.url()]).await;
+        ran.status.success().then_some(())
+    })
+    .await;
+    assert_eq!(sapwood.metric("sapwood_index_segments_rebuilt", "").await, 0);
+    assert!(!sapwood.log().contains("begins at") && !sapwood.log().contains("indexing logs from"));
+}
