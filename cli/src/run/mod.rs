@@ -84,7 +84,7 @@ pub(crate) async fn run(roles: Roles, settings: Settings) -> Result<()> {
         true => Some(demo::start(&settings, stop_backends.clone()).await?),
         false => None,
     };
-    let process = Arc::new(Process::new(roles, settings, seams, &ports, stop.clone())?);
+    let process = Arc::new(Process::new(roles, settings, is_demo, seams, &ports, stop.clone())?);
     let client_url = ports.client.as_ref().map(ports::Port::url);
     let servers = routes::open(&process, ports, &stop);
 

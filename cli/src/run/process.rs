@@ -73,6 +73,7 @@ impl Process {
     pub(super) fn new(
         roles: Roles,
         settings: Settings,
+        is_demo: bool,
         seams: Seams,
         ports: &Ports,
         stop: CancellationToken,
@@ -126,9 +127,10 @@ impl Process {
         if let Some((gateway, index)) = gateway.as_ref().zip(indexers.transport()) {
             gateway.use_index(index);
         }
+        let demo_genesis = || is_demo.then(|| Arc::new(sapwood_demo::genesis().clone()));
         Ok(Self {
             indexers,
-            genesis: settings.execution.genesis()?,
+            genesis: settings.execution.genesis()?.or_else(demo_genesis),
             node_metrics,
             reloaded: Mutex::default(),
             wanted: watch::Sender::new(settings.backends.members()?),
@@ -233,12 +235,10 @@ impl Process {
     }
 
     /// The genesis file, if it is this chain's. With one chain it is taken to be meant for it, so
-    /// that a wrong file is named. The demo chain brings its own.
+    /// that a wrong file is named.
     pub(super) fn genesis_of(&self, id: u64) -> Option<Arc<Genesis>> {
-        let backends = self.settings.backends.members().map_or(0, |members| members.len());
-        let given = self.genesis.clone().filter(|file| file.config.chain_id == id || backends <= 1);
-        let is_demo = backends == 0 && id == sapwood_demo::CHAIN_ID;
-        given.or_else(|| is_demo.then(|| Arc::new(sapwood_demo::genesis().clone())))
+        let others = self.settings.backends.members().map_or(0, |members| members.len()) > 1;
+        self.genesis.clone().filter(|genesis| genesis.config.chain_id == id || !others)
     }
 
     /// The query node of a process that runs nothing else.

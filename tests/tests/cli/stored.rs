@@ -49,18 +49,15 @@ async fn stored_blocks_segments_views_and_cursors_are_served() {
     let Some(Event::Block(next)) = next.unwrap().unwrap().event else { panic!("a heartbeat") };
     assert_eq!((next.step(), next.number()), (sapwood_sdk::v1::Step::Final, 5));
 
-    let answer = async |method, params: Value, by: &str| {
-        let request = Rpc::request(1, method, params).to_string();
-        let reply = sapwood.rpc().post(request).await;
-        (reply.headers.get("x-sapwood-served")? == by).then(|| reply.json()["result"].take())
-    };
     // Each try has its own params, since the cache would answer a repeat.
     let mut tries = 0;
     let logs = eventually("the index", async || {
         tries += 1;
         let token = vec![sapwood_demo::token::ADDRESS; tries];
         let filter = json!({ "fromBlock": "0x0", "toBlock": "0x9", "address": token });
-        answer("eth_getLogs", json!([filter]), "index").await
+        let request = Rpc::request(1, "eth_getLogs", json!([filter]));
+        let reply = sapwood.rpc().post(request.to_string()).await;
+        (reply.headers.get("x-sapwood-served")? == "index").then(|| reply.json()["result"].take())
     });
     assert!(!logs.await.as_array().unwrap().is_empty());
     eventually("the view", async || {
