@@ -51,6 +51,6 @@ lint: clients
 
 # Measures the release build beside its peers. ARGS=--help lists the options.
 bench:
-	@$(TOOLS) protoc anvil etcd geth kafka minio nginx
+	@$(TOOLS) protoc anvil contracts etcd geth haproxy kafka minio nginx
 	$(CARGO) build --release --locked --workspace --bin sapwood --bench suite
 	SAPWOOD_BIN=$(TARGET_DIR)/release/sapwood $(CARGO) bench --locked --workspace --bench suite -- $(ARGS)

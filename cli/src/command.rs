@@ -9,7 +9,7 @@ use clap::{
 };
 
 use crate::{
-    client::{AdminCommand, IndexCommand, Status, Watch},
+    client::{AdminCommand, Doctor, IndexCommand, Status, Watch},
     settings::{Layered, Settings, extend_flags, gather, quotable},
 };
 
@@ -50,6 +50,8 @@ pub(crate) enum Command {
     Watch(Watch),
     /// Shows a running process's chains and backends
     Status(Status),
+    /// Reports what a node supports, and how Sapwood would use it
+    Doctor(Doctor),
     /// Changes a running cluster
     #[command(subcommand)]
     Admin(AdminCommand),
@@ -116,6 +118,7 @@ impl Command {
             Self::Index(_)
             | Self::Watch(_)
             | Self::Status(_)
+            | Self::Doctor(_)
             | Self::Admin(_)
             | Self::Completions { .. }
             | Self::Config(_) => None,

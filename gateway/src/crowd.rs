@@ -1,5 +1,6 @@
 //! Keeps idle and slow clients from using up the process's descriptors. When connections take
-//! their share, those that have gone longest without being sent anything are closed.
+//! their share, those that have gone longest without being sent anything are closed. So is any that
+//! has carried nothing for [`IDLE`].
 
 use std::{
     collections::BTreeMap,
@@ -31,7 +32,10 @@ const MOST_CONNECTIONS: u64 = 100_000;
 /// The kernel closes a connection whose client has taken nothing of its reply for this long.
 const STALL: Duration = Duration::from_secs(120);
 
-/// Counts the connections so far, and serves as a clock that is cheap to read.
+/// Longer than the idle limits of the common load balancers, so that they close first.
+const IDLE: Duration = Duration::from_secs(620);
+
+/// Counts the connections and sweeps so far, and serves as a clock that is cheap to read.
 static ARRIVALS: AtomicU64 = AtomicU64::new(0);
 /// Those of every port, by their arrival.
 static SEATS: Mutex<BTreeMap<u64, Arc<Seat>>> = Mutex::new(BTreeMap::new());
@@ -40,6 +44,8 @@ static SEATS: Mutex<BTreeMap<u64, Arc<Seat>>> = Mutex::new(BTreeMap::new());
 struct Seat {
     /// When it arrived, or was last sent something.
     served: AtomicU64,
+    /// When it last sent something.
+    heard: AtomicU64,
     lost: AtomicBool,
     waker: AtomicWaker,
 }
@@ -80,7 +86,7 @@ impl Seated {
             self.seat.waker.register(cx.waker());
         }
         match self.seat.lost.load(SeqCst) {
-            true => Poll::Ready(Err(io::Error::other("it made room for another connection"))),
+            true => Poll::Ready(Err(io::Error::other("it was closed for being idle"))),
             false => outcome,
         }
     }
@@ -91,11 +97,31 @@ fn keep_latest(seats: &mut BTreeMap<u64, Arc<Seat>>, count: usize) {
         seats.iter().map(|(id, seat)| (seat.served.load(Relaxed), *id)).collect();
     order.sort_unstable();
     order.truncate(order.len() - count);
-    tracing::debug!("closing {} idle connections to make room", order.len());
-    for seat in order.iter().filter_map(|(_, id)| seats.remove(id)) {
-        seat.lost.store(true, SeqCst);
-        seat.waker.wake();
+    tracing::debug!("closing {} idle connections", order.len());
+    order.iter().filter_map(|(_, id)| seats.remove(id)).for_each(Seat::lose);
+}
+
+impl Seat {
+    fn lose(self: Arc<Self>) {
+        self.lost.store(true, SeqCst);
+        self.waker.wake();
     }
+}
+
+/// Closes each connection that has been idle from one sweep to the next.
+pub(crate) async fn sweep() {
+    loop {
+        let began = ARRIVALS.fetch_add(1, Relaxed);
+        tokio::time::sleep(IDLE).await;
+        close_idle_since(began);
+    }
+}
+
+fn close_idle_since(moment: u64) {
+    let idle = |_: &u64, seat: &mut Arc<Seat>| {
+        seat.served.load(Relaxed).max(seat.heard.load(Relaxed)) <= moment
+    };
+    SEATS.lock().extract_if(.., idle).for_each(|(_, seat)| seat.lose());
 }
 
 impl Drop for Seated {
@@ -110,7 +136,11 @@ impl AsyncRead for Seated {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.poll(cx, |socket, cx| socket.poll_read(cx, buffer))
+        let outcome = self.poll(cx, |socket, cx| socket.poll_read(cx, buffer));
+        if outcome.is_ready() {
+            self.seat.heard.store(ARRIVALS.load(Relaxed), Relaxed);
+        }
+        outcome
     }
 }
 
@@ -145,5 +175,30 @@ impl AsyncWrite for Seated {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpListener,
+
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_sweep_closes_the_idle_connection_and_spares_the_one_in_use() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let _clients = [TcpStream::connect(address).await, TcpStream::connect(address).await];
+        let mut idle = Seated::new(listener.accept().await.unwrap().0);
+        let mut used = Seated::new(listener.accept().await.unwrap().0);
+        let began = ARRIVALS.fetch_add(1, Relaxed);
+        used.write_all(b"x").await.unwrap();
+        close_idle_since(began);
+        used.write_all(b"x").await.unwrap();
+        assert!(idle.read_u8().await.unwrap_err().to_string().contains("idle"));
     }
 }

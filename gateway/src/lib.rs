@@ -11,6 +11,8 @@ mod crowd;
 mod error;
 mod exchange;
 mod front;
+#[doc(hidden)]
+pub mod fuzzing;
 mod head;
 mod jrpcx;
 mod metrics;
@@ -33,6 +35,7 @@ use std::{
 };
 
 pub use access::{Access, Grant, Jwt};
+pub use backend::identify::Abilities;
 use bytes::Bytes;
 use chains::Chains;
 pub use config::{Balance, Config, Limits, Reporting};

@@ -17,11 +17,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::{BoxError, Service, ServiceExt};
 
-use crate::crowd::Seated;
+use crate::crowd::{self, Seated};
 
-/// How long a connection may take to send a request's head, or sit idle between requests.
-/// Longer than the idle limits of the common load balancers, so that they close first.
-const IDLE: Duration = Duration::from_secs(620);
 const HANDSHAKE: Duration = Duration::from_secs(10);
 const DRAIN: Duration = Duration::from_secs(10);
 
@@ -42,6 +39,7 @@ pub async fn serve<S, B>(
     B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
     let connections = TaskTracker::new();
+    tokio::spawn(stop.clone().run_until_cancelled_owned(crowd::sweep()));
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let (socket, peer) = match accepted {
             Ok(accepted) => accepted,
@@ -79,7 +77,8 @@ where
     B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
+    // A timer for each request would cost more than the sweep of idle connections does.
+    builder.http1().header_read_timeout(None);
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30));
     builder.http2().max_concurrent_streams(16_384);
     let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {

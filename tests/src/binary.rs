@@ -79,6 +79,11 @@ impl Launch {
         self.flag("--config", "sapwood.yaml")
     }
 
+    /// The address that its client port will have.
+    pub fn addr(&self) -> SocketAddr {
+        self.0.addr()
+    }
+
     /// The address that its admin port will have.
     pub fn admin_addr(&self) -> SocketAddr {
         self.0.admin.addr()

@@ -25,7 +25,7 @@ pub use churn::Churn;
 pub use client::{HttpReply, Rpc, http, quantity};
 pub use link::Link;
 pub use port::Port;
-pub use process::{Process, Ready};
+pub use process::{Process, Ready, memory_mb};
 pub use scripted::{Answer, Call, ScriptedChain, ScriptedNode};
 pub use servers::{Anvil, Branch, Emitter, Etcd, Geth, Kafka, PASSWORD, S3, USER};
 pub use socket::Socket;

@@ -85,6 +85,11 @@ impl Process {
         self.running.as_ref().expect("the process is running").child.id()
     }
 
+    /// One of its sizes in `/proc`, such as `VmRSS`.
+    pub fn memory_mb(&self, field: &str) -> f64 {
+        memory_mb(self.pid(), field)
+    }
+
     /// Starts it, after a `kill -9` if it is running, and waits until it is ready.
     pub async fn restart(&mut self) {
         self.kill();
@@ -158,6 +163,13 @@ impl Process {
         let (input, output) = pipes.expect("the warden's pipes");
         writeln!(input, "{name}").and_then(|()| output.read_exact(&mut [0])).expect("a signal");
     }
+}
+
+/// One of a process's sizes in `/proc`: `VmRSS` for now, or `VmHWM` for the most so far.
+pub fn memory_mb(pid: u32, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("a running process");
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("its size");
+    line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().expect("a size") / 1024.0
 }
 
 impl Drop for Running {

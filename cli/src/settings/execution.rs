@@ -1,6 +1,6 @@
 //! Whether blocks are executed, and what query nodes keep.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::{Path, PathBuf}, sync::Arc, time::Duration};
 
 use alloy_genesis::Genesis;
 use anyhow::{Context, Result, ensure};
@@ -85,21 +85,7 @@ impl Execution {
     }
 
     pub(crate) fn genesis(&self) -> Result<Option<Arc<Genesis>>> {
-        let read = |path: &PathBuf| {
-            let parse = || {
-                let text = super::file::text(path)?;
-                let file: serde_json::Value = serde_json::from_str(&text)?;
-                ensure!(
-                    file["config"]["chainId"].is_u64(),
-                    "its config.chainId is missing, or not a whole number"
-                );
-                let genesis: Genesis = serde_json::from_str(&text)?;
-                Rules::from_genesis(&genesis.config)?;
-                Ok(Arc::new(genesis))
-            };
-            parse().with_context(|| format!("cannot use the genesis file {}", path.display()))
-        };
-        self.genesis.as_ref().map(read).transpose()
+        Ok(self.genesis.as_deref().map(read_genesis).transpose()?.map(Arc::new))
     }
 }
 
@@ -136,4 +122,19 @@ impl Settings {
             },
         })
     }
+}
+
+pub(crate) fn read_genesis(path: &Path) -> Result<Genesis> {
+    let parse = || {
+        let text = super::file::text(path)?;
+        let file: serde_json::Value = serde_json::from_str(&text)?;
+        ensure!(
+            file["config"]["chainId"].is_u64(),
+            "its config.chainId is missing, or not a whole number"
+        );
+        let genesis: Genesis = serde_json::from_str(&text)?;
+        Rules::from_genesis(&genesis.config)?;
+        Ok(genesis)
+    };
+    parse().with_context(|| format!("cannot use the genesis file {}", path.display()))
 }

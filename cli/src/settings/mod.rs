@@ -21,7 +21,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-pub(crate) use execution::Execute;
+pub(crate) use execution::{Execute, read_genesis};
 pub(crate) use layers::{Layered, Origin, extend_flags, gather};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use sapwood_chain::ChainKey;

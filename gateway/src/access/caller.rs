@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use alloy_primitives::keccak256;
+use alloy_primitives::keccak256_uncached;
 use http::{HeaderMap, header, request::Parts};
 use sapwood_upstream::Allowance;
 
@@ -90,7 +90,7 @@ impl Pass {
     /// Who this is under the current settings.
     pub(crate) fn show(self, chains: &Chains) -> Result<Arc<Caller>, Error> {
         let access = &chains.config.load().access;
-        let digest = self.credential.as_ref().map(keccak256);
+        let digest = self.credential.as_ref().map(keccak256_uncached);
         if digest.is_some() && digest == access.own {
             return Ok(Arc::new(Caller {
                 pass: self,

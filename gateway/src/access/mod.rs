@@ -5,7 +5,7 @@ mod jwt;
 
 use std::{net::IpAddr, sync::Arc};
 
-use alloy_primitives::{B256, keccak256, map::B256Map};
+use alloy_primitives::{B256, keccak256_uncached, map::B256Map};
 pub(crate) use caller::{Allowances, Caller, Pass, Renewal};
 use http::{HeaderMap, HeaderValue, header};
 use ipnet::IpNet;
@@ -46,13 +46,13 @@ impl Access {
     /// Lets in a client by any of these keys, or by a JWT whose subject is its name.
     pub fn grant(&mut self, grant: Grant, keys: &[String]) {
         let grant = Arc::new(grant);
-        self.keys.extend(keys.iter().map(|key| (keccak256(key), grant.clone())));
+        self.keys.extend(keys.iter().map(|key| (keccak256_uncached(key), grant.clone())));
         self.grants.push(grant);
     }
 
     /// Names the key of the cluster's other roles. It has no limits, and makes no key necessary.
     pub fn trust_own(&mut self, key: &str) {
-        self.own = Some(keccak256(key));
+        self.own = Some(keccak256_uncached(key));
     }
 
     fn needs_credential(&self) -> bool {

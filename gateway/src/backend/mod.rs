@@ -1,6 +1,7 @@
 //! A backend: its connections, its load, and what it is known to hold.
 
 mod depth;
+pub(crate) mod identify;
 pub(crate) mod monitor;
 mod select;
 mod steering;

@@ -2,12 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use alloy_primitives::Address;
 use futures::future::join_all;
 use sapwood_chain::{BlockId, BlockRef, ChainKey};
 use sapwood_sdk::v1::{NodeStatus, Pool};
-use sapwood_upstream::{BlockQuery, ErrorKind, QueryError, TransportError};
-use serde_json::{Value, json};
+use sapwood_upstream::{BlockQuery, QueryError, TransportError};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
@@ -16,6 +14,7 @@ use tokio::{
 use super::{
     Backend, Depth, Health, Status,
     depth::{Capabilities, Keeps, Probe},
+    identify,
 };
 use crate::{
     rpc::{Data, NodeKind},
@@ -121,7 +120,10 @@ impl Monitor {
         backend.observe_latency(asked.elapsed());
         let (kind, takes_hashes) = match before.kind {
             Some(kind) if before.is_up() => (kind, before.takes_hashes),
-            _ => tokio::try_join!(self.kind(), self.takes_hashes(&latest))?,
+            _ => tokio::try_join!(
+                identify::kind(&backend.client),
+                identify::takes_hashes(&backend.client, &latest)
+            )?,
         };
         self.found_at(latest, &before, |status| {
             (status.kind, status.takes_hashes) = (Some(kind), takes_hashes);
@@ -180,26 +182,6 @@ impl Monitor {
         let Some(mut status) = self.node_status() else { return };
         while status.changed().await.is_ok() {
             self.backend.poke();
-        }
-    }
-
-    async fn kind(&self) -> Result<NodeKind, QueryError> {
-        let client = &self.backend.client;
-        let answers = |outcome| match outcome {
-            Err(QueryError::Transport(error)) => Err(QueryError::Transport(error)),
-            outcome => Ok(outcome.ok()),
-        };
-        let block: Option<Value> = answers(client.query("getLatestBlock", json!([])).await)?;
-        let leafage = block.is_some_and(|block| block["height"].is_u64())
-            && answers(client.query("eth_gasPrice", json!([])).await)?.is_none();
-        Ok(if leafage { NodeKind::Leafage } else { NodeKind::Ordinary })
-    }
-
-    async fn takes_hashes(&self, latest: &BlockRef) -> Result<bool, QueryError> {
-        let params = json!([Address::ZERO, { "blockHash": latest.hash }]);
-        match self.backend.client.query_raw("eth_getBalance", params).await {
-            Err(QueryError::Refused(error)) => Ok(error.kind() != ErrorKind::Other),
-            outcome => outcome.map(|_| true),
         }
     }
 
@@ -277,7 +259,7 @@ impl Monitor {
             state_window: state.config.load().state_window,
             reported: &Capabilities::of(&backend.client).await?,
         };
-        let each = [Data::State, Data::Blocks, Data::Logs, Data::Transactions].map(async |data| {
+        let each = Data::ALL.map(async |data| {
             let keeps = probe.keeps(data).await?;
             state.update(backend, |status| {
                 if status.kind == Some(kind) {

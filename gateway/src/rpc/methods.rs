@@ -102,6 +102,10 @@ pub(crate) enum NodeKind {
     Ordinary,
 }
 
+impl Data {
+    pub(crate) const ALL: [Self; 4] = [Self::State, Self::Blocks, Self::Logs, Self::Transactions];
+}
+
 impl fmt::Display for Data {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -11,7 +11,7 @@ use crate::error::Error;
 /// The service inside a layer. It is always ready: which backend's capacity a call needs is known
 /// only once the call has been read, so limits are applied per call.
 pub(super) trait Next<R>:
-    Service<R, Response = Answer, Error = Error, Future: Send> + Copy + Send + Sync + 'static
+    Service<R, Response = Answer, Error = Error, Future: Send + 'static> + Copy + Send + Sync + 'static
 {
     fn run(mut self, request: R) -> Self::Future {
         self.call(request)
@@ -19,7 +19,7 @@ pub(super) trait Next<R>:
 }
 
 impl<R, S> Next<R> for S where
-    S: Service<R, Response = Answer, Error = Error, Future: Send> + Copy + Send + Sync + 'static
+    S: Service<R, Response = Answer, Error = Error, Future: Send + 'static> + Copy + Send + Sync + 'static
 {
 }
 

@@ -8,13 +8,14 @@ use std::{
 
 use bytes::Bytes;
 use foldhash::{HashMap, fast::RandomState};
+use futures::future::{Either, Ready, ready};
 use moka::{policy::EvictionPolicy, sync::Cache};
 use parking_lot::Mutex;
 use sapwood_sdk::v1::Pool;
 use sapwood_upstream::{Admission, ErrorKind, Reply, RpcError};
 use tokio::sync::OnceCell;
 
-use super::{Answer, Next, Outcome, Pin, Query, Served};
+use super::{Answer, Detour, Next, Outcome, Pin, Query, Served, detour};
 use crate::rpc::Route;
 
 /// What the cache itself spends on an entry, in bytes.
@@ -128,12 +129,17 @@ impl Drop for Seat<'_> {
     }
 }
 
-pub(super) async fn cache(query: Query, next: impl Next<Query>) -> Outcome {
-    let Some(key) = query.chain().replies.key(&query) else { return next.run(query).await };
-    if let Some(reply) = query.chain().replies.stored.get(&key) {
-        query.chain().metrics.cache_hits.inc();
-        return Ok(Answer::new(reply, Served::Cache));
-    }
+/// All that lies beyond a hit is boxed, so that a hit does not pay for its size.
+pub(super) fn cache<S: Next<Query>>(query: Query, next: S) -> Detour<Ready<Outcome>> {
+    let Some(key) = query.chain().replies.key(&query) else { return detour(next.run(query)) };
+    let Some(reply) = query.chain().replies.stored.get(&key) else {
+        return detour(miss(key, query, next));
+    };
+    query.chain().metrics.cache_hits.inc();
+    Either::Right(ready(Ok(Answer::new(reply, Served::Cache))))
+}
+
+async fn miss(key: Key, query: Query, next: impl Next<Query>) -> Outcome {
     let chain = query.client.chain.clone();
     let replies = &chain.replies;
     let mut seat = Seat { replies, key: &key, flight: None };

@@ -87,7 +87,7 @@ pub(crate) fn answer(call: Call) -> impl Future<Output = Outcome> + Send {
         .run(call)
 }
 
-/// Gets an answer from a backend. It is boxed, so that a cache hit does not pay for its size.
+/// Gets an answer from a backend.
 fn fetch(query: Query) -> BoxFuture<'static, Outcome> {
     let stack = ServiceBuilder::new()
         // Keeps a metered backend's final answers.

@@ -7,14 +7,14 @@ use std::{
     hash::BuildHasher,
     io::Write,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use foldhash::fast::FixedState;
-use memchr::memmem;
+use memchr::memmem::Finder;
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
@@ -65,13 +65,15 @@ impl Drop for UnderWay<'_> {
 
 /// What calls of a similar cost have in common: the method, the contract, its function, and the size.
 fn shape(method: &str, params: &[u8]) -> u64 {
-    let after = |name: &[u8], length| {
-        let rest = &params[memmem::find(params, name)? + name.len()..];
+    static NAMES: LazyLock<[Finder<'static>; 3]> =
+        LazyLock::new(|| [r#""to""#, r#""data""#, r#""input""#].map(Finder::new));
+    let after = |name: &Finder<'_>, length| {
+        let rest = &params[name.find(params)? + name.needle().len()..];
         rest.get(memchr::memchr(b'x', rest)?..)?.get(..length)
     };
-    let function = after(br#""data""#, 9).or_else(|| after(br#""input""#, 9));
-    FixedState::default().hash_one((method, after(br#""to""#, 41), function, params.len() / 64))
-        & !PROOF
+    let [to, data, input] = &*NAMES;
+    let function = after(data, 9).or_else(|| after(input, 9));
+    FixedState::default().hash_one((method, after(to, 41), function, params.len() / 64)) & !PROOF
 }
 
 impl Bundler {

@@ -155,7 +155,8 @@ impl Client {
         {
             outcome?
         } else {
-            let alone = || self.send_json_rpc(method, params, resend);
+            // Boxed, so that calls which go another way do not pay for its size.
+            let alone = || Box::pin(self.send_json_rpc(method, params, resend));
             // A batch that is late is sent twice, and carries no caller's trace.
             return match self
                 .0

@@ -49,6 +49,7 @@ impl<'a> Confirmer<'a> {
         let (Context { mesh, blocks, feed, meters, .. }, Step { plan, chain }) = (context, step);
         self.record_states(states).await?;
         self.record_head(step).await?;
+        let recorded = Instant::now();
 
         let holders = states.iter().filter(|(_, state)| **state == NodeState::CaughtUp);
         let holders: Vec<_> = holders.map(|(id, _)| (*id).to_owned()).collect();
@@ -62,8 +63,9 @@ impl<'a> Confirmer<'a> {
             })
             .await;
         }
-        let records = ledger.records(step, mesh.chain.id);
+        let (prepared, records) = (Instant::now(), ledger.records(step, mesh.chain.id));
         self.writer.append(records.iter().map(codec::encode).collect::<Result<_>>()?).await?;
+        let logged = Instant::now();
         blocks.apply(records, false).await?;
         match first {
             true => feed.reset(chain, self.epoch, holders),
@@ -73,6 +75,10 @@ impl<'a> Confirmer<'a> {
         context.store_changed();
         self.marker.mark(plan);
         meters.seconds.observe(started.elapsed().as_secs_f64());
+        let moments = [started, recorded, prepared, logged, Instant::now()];
+        for (step, span) in meters.steps.iter().zip(moments.windows(2)) {
+            step.observe((span[1] - span[0]).as_secs_f64());
+        }
         meters.blocks.inc_by(plan.added.len() as u64);
         meters.dropped.inc_by(plan.dropped.len() as u64);
         meters.gateways.set(feed.gateways() as i64);

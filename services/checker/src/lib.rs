@@ -5,6 +5,7 @@
 //! the one order that survives a crash at any point. The confirmed log is the truth: `store` is a
 //! copy of it, which `mirror` keeps current.
 
+mod ahead;
 mod api;
 mod config;
 mod confirm;

@@ -29,6 +29,7 @@ pub struct Metrics {
     dropped: ByChain<Counter>,
     failures: ByChain<Counter>,
     seconds: ByChain<Histogram>,
+    steps: Family<[(&'static str, String); 2], Histogram>,
 }
 
 /// One chain's series.
@@ -45,13 +46,18 @@ pub(crate) struct Meters {
     pub(crate) dropped: Counter,
     pub(crate) failures: Counter,
     pub(crate) seconds: Histogram,
+    /// The parts of `seconds`: the registry, the gateways, the log and the store.
+    pub(crate) steps: [Histogram; 4],
 }
 
 impl Metrics {
     /// Adds them to `registry`. Call it once per process.
     pub fn register(registry: &mut Registry) -> Self {
-        let seconds: ByChain<Histogram> =
-            Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0005, 2.0, 14)));
+        let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.0005, 2.0, 14));
+        let (seconds, steps) =
+            (Family::new_with_constructor(histogram), Family::new_with_constructor(histogram));
+        let help = "Time that a confirmation waits for the registry, gateways, log and store";
+        registry.register("sapwood_checker_step_seconds", help, steps.clone());
         let help = "Time from a block's quorum to its announcement";
         registry.register("sapwood_checker_confirm_seconds", help, seconds.clone());
         fn add<M: Metric + Clone + Default>(to: &mut Registry, name: &str, help: &str) -> M {
@@ -82,6 +88,7 @@ impl Metrics {
             ),
             failures: add(to, "sapwood_checker_failures", "Times that it had to start over"),
             seconds,
+            steps,
         }
     }
 
@@ -102,6 +109,9 @@ impl Metrics {
             dropped: self.dropped.get_or_create_owned(&labels),
             failures: self.failures.get_or_create_owned(&labels),
             seconds: self.seconds.get_or_create_owned(&labels),
+            steps: ["registry", "gateways", "log", "store"].map(|step| {
+                self.steps.get_or_create_owned(&[labels[0].clone(), ("step", step.to_owned())])
+            }),
         }
     }
 }

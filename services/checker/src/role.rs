@@ -37,6 +37,7 @@ pub(crate) struct Context {
     pub(crate) records: watch::Receiver<Arc<ChainRecords>>,
     pub(crate) blocks: Blocks,
     pub(crate) feed: Feed,
+    pub(crate) ahead: crate::ahead::Ahead,
     pub(crate) meters: Meters,
     /// Fires when the store has changed.
     pub(crate) stored: watch::Sender<()>,
@@ -58,6 +59,7 @@ impl Checker {
             blocks: Blocks::open(&config.data_dir, &mesh.chain, config.retain_blocks)?,
             records: mesh.directory.watch(),
             feed: Feed::new(config.ack_timeout),
+            ahead: Default::default(),
             meters: metrics.of(&mesh.chain),
             stored: watch::Sender::default(),
             config,

@@ -119,6 +119,9 @@ impl Term<'_> {
                     if !self.hear(&page.into_iter().collect::<Result<Vec<_>>>()?).await? {
                         return Ok(None);
                     }
+                    if let Some(head) = self.ledger.published() {
+                        context.ahead.start(&context.mesh.objects, head.hash);
+                    }
                     outdated = true;
                 }
                 Some((id, sighting)) = self.probes.next() => self.quorum.see(&id, sighting),

@@ -24,6 +24,8 @@ pub use export::Export;
 pub use index::{Index, QueryError, Sealer};
 pub use metrics::Metrics;
 pub use role::Indexer;
+#[doc(hidden)]
+pub use segment::fuzz_manifest;
 pub use service::Service;
 pub use source::gateway_client;
 pub use view::{View, ViewSpec};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use alloy_primitives::{B256, keccak256};
 use prost::Message;
-use sapwood_chain::{BlockId, BlockRef, Chain, hash_bytes, json};
+use sapwood_chain::{BlockId, BlockRef, Chain, ChainKey, hash_bytes, json};
 use sapwood_evm::StateDiff;
 use sapwood_mesh::{Error, Objects, Result};
 use sapwood_sdk::v1::SnapshotManifest;
@@ -74,23 +74,8 @@ pub async fn import(config: &Config, objects: Objects) -> Result<BlockId> {
     }
     let stored =
         objects.snapshot(MANIFEST).await?.ok_or_else(|| refuse("no snapshot is stored"))?;
-    let body = stored.split_last_chunk().filter(|(body, digest)| keccak256(body) == **digest);
-    let body = body.ok_or_else(|| refuse("the snapshot's manifest fails its checksum"))?.0;
-    let SnapshotManifest { format_version, chain, headers, parts } =
-        Message::decode(body).map_err(refuse)?;
-    if format_version > FORMAT || chain != objects.chain.to_string() {
-        return Err(refuse(format!(
-            "the snapshot has format {format_version} and is of chain {chain:?}; this build reads \
-             up to format {FORMAT}, for chain {}",
-            objects.chain
-        )));
-    }
-    let links: Vec<_> =
-        headers.iter().filter_map(|header| BlockRef::try_from(header).ok()).collect();
-    let block = *Chain::from_blocks(&links)
-        .map_err(refuse)?
-        .ok_or_else(|| refuse("it has no block"))?
-        .tip();
+    let (SnapshotManifest { headers, parts, .. }, chain) = read_manifest(&stored, &objects.chain)?;
+    let block = *chain.tip();
     let disk = Arc::new(Disk::open(&config.data_dir, &objects.chain, false)?);
     blocking(move |runtime| {
         if disk.reach(&*disk.snapshot()?)?.is_some() {
@@ -106,8 +91,32 @@ pub async fn import(config: &Config, objects: Objects) -> Result<BlockId> {
             let changes = Changes::new(StateDiff::from_rlp(&rlp).map_err(refuse)?);
             disk.seed(block.number, &changes, index == 0)?;
         }
-        disk.found(links.iter().map(BlockRef::id).zip(headers.iter().map(|header| &*header.json)))?;
+        disk.found(chain.iter().map(BlockRef::id).zip(headers.iter().map(|header| &*header.json)))?;
         Ok(block.id())
     })
     .await
+}
+
+/// The manifest, and the chain that its headers make.
+fn read_manifest(stored: &[u8], of: &ChainKey) -> Result<(SnapshotManifest, Chain)> {
+    let body = stored.split_last_chunk().filter(|(body, digest)| keccak256(body) == **digest);
+    let body = body.ok_or_else(|| refuse("the snapshot's manifest fails its checksum"))?.0;
+    let manifest = SnapshotManifest::decode(body).map_err(refuse)?;
+    let SnapshotManifest { format_version, chain, headers, .. } = &manifest;
+    if *format_version > FORMAT || *chain != of.to_string() {
+        return Err(refuse(format!(
+            "the snapshot has format {format_version} and is of chain {chain:?}; this build reads \
+             up to format {FORMAT}, for chain {of}"
+        )));
+    }
+    let links = headers.iter().map(BlockRef::try_from).collect::<Result<Vec<_>, _>>();
+    let chain = Chain::from_blocks(&links.map_err(refuse)?).map_err(refuse)?;
+    Ok((manifest, chain.ok_or_else(|| refuse("it has no block"))?))
+}
+
+/// For the fuzz target: gives `body` its checksum, and reads it as a manifest of the demo chain.
+#[doc(hidden)]
+pub fn fuzz_manifest(body: &[u8]) -> bool {
+    let read = read_manifest(&[body, &keccak256(body)[..]].concat(), &ChainKey::new(8663));
+    read.inspect(|(manifest, chain)| assert_eq!(chain.iter().count(), manifest.headers.len())).is_ok()
 }

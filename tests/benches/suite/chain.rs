@@ -1,11 +1,11 @@
 //! The chain that calls and blocks are measured on: a token, a multicall and a loop.
 
-use std::{fmt::Display, fs, path::PathBuf};
+use std::{fmt::Display, fs, ops::Range, path::PathBuf};
 
 use alloy_primitives::{Address, B256, Bytes, U256, address, hex};
 use sapwood_demo::token;
-use sapwood_tests::{Geth, tool};
-use serde_json::{Map, json};
+use sapwood_tests::{Geth, Rpc, tool};
+use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
 use crate::Options;
@@ -36,10 +36,29 @@ pub(crate) fn eth_call(to: Address, data: impl Display) -> String {
     )
 }
 
+/// A request that sends one unit of the token from the developer to holder `index`.
+pub(crate) fn transfer(nonce: u64, index: u64) -> Value {
+    let transaction = json!({
+        "from": DEVELOPER, "to": TOKEN, "nonce": format!("{nonce:#x}"), "gas": "0x10000",
+        "gasPrice": "0x10000000000", "input": format!("0xa9059cbb{:x}{:064x}", holder(index), 1),
+    });
+    Rpc::request(nonce, "eth_sendTransaction", json!([transaction]))
+}
+
+/// A batch of them, each to the holder that its nonce names.
+pub(crate) fn transfers(nonces: Range<u64>) -> String {
+    Value::from_iter(nonces.map(|nonce| transfer(nonce, nonce))).to_string()
+}
+
 pub(crate) struct Genesis(TempDir);
 
 impl Genesis {
     pub(crate) fn write() -> Self {
+        Self::with(&[])
+    }
+
+    /// The same with more accounts.
+    pub(crate) fn with(accounts: &[(Address, Value)]) -> Self {
         let slot = |owner, units: u64| {
             (token::balance_slot(owner).to_string(), json!(B256::from(U256::from(units))))
         };
@@ -57,7 +76,7 @@ impl Genesis {
         });
         let forks = "homestead eip150 eip155 eip158 byzantium constantinople petersburg istanbul berlin london";
         forks.split(' ').for_each(|fork| config[format!("{fork}Block")] = json!(0));
-        let genesis = json!({
+        let mut genesis = json!({
             "config": config, "difficulty": "0x0", "gasLimit": "0x3938700",
             "alloc": {
                 DEVELOPER.to_string(): { "balance": U256::from(u128::MAX) },
@@ -66,6 +85,9 @@ impl Genesis {
                 LOOP.to_string(): { "balance": "0x0", "code": Bytes::from(repeat) },
             },
         });
+        for (address, account) in accounts {
+            genesis["alloc"][address.to_string()] = account.clone();
+        }
         let dir = Self(TempDir::new().expect("a folder"));
         fs::write(dir.path(), genesis.to_string()).expect("a file");
         dir

@@ -16,6 +16,8 @@ use crate::{
     race::{Contender, Samples, race, under_test},
 };
 
+const REMOTE_MISS: &str = "A miss, to a query node in another process";
+
 pub(crate) async fn run(options: &Options) {
     let (etcd, kafka, s3) = tokio::join!(Etcd::start(), Kafka::start(), S3::start());
     let role = |role, upstream: String| {
@@ -53,7 +55,18 @@ pub(crate) async fn run(options: &Options) {
     }
     let (p50, p99) = (delays.median(), delays.percentile(99));
     println!("\nFrom a quorum to a subscriber, over Kafka: p50 {p50:.1} ms, p99 {p99:.1} ms");
+    if options.profile {
+        let metrics = checker.metrics().await;
+        let steps = metrics.lines().filter_map(|line| line.strip_prefix("sapwood_checker_step_seconds_sum"));
+        for (labels, seconds) in steps.filter_map(|line| line.split_once(' ')) {
+            let each = seconds.parse::<f64>().expect("a sum") * 1e3 / delays.0.len() as f64;
+            println!("Profile: {labels} {each:.1} ms");
+        }
+    }
     drop((publisher, checker, subscriber, gateway));
+    if !options.wants(REMOTE_MISS) {
+        return;
+    }
 
     let genesis = Genesis::write();
     let geth = genesis.geth(options, "12").await;
@@ -66,7 +79,7 @@ pub(crate) async fn run(options: &Options) {
     .await;
     let (nginx, _nginx) = peers::nginx(node.addr()).await;
     let workload = Workload {
-        name: "A miss, to a query node in another process",
+        name: REMOTE_MISS,
         connections: 64,
         make: Box::new(balance_of),
     };

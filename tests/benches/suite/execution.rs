@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use sapwood_tests::{Link, Rpc, Sapwood, eventually, quantity, within};
+use sapwood_tests::{Link, Sapwood, eventually, quantity, within};
 use serde_json::json;
 
 use crate::{
     Options,
-    chain::{DEVELOPER, Genesis, TOKEN, holder},
+    chain::{DEVELOPER, Genesis, transfers},
     race::{Samples, cpu, under_test},
 };
 
@@ -36,15 +36,9 @@ pub(crate) async fn run(options: &Options) {
     let follower = under_test(up.flag("--execute", "on").start()).await;
     let mut delays = Samples::default();
     for batch in 0..BATCHES {
-        let transfer = |nonce: u64| {
-            let transaction = json!({
-                "from": DEVELOPER, "to": TOKEN, "nonce": format!("{nonce:#x}"), "gas": "0x10000",
-                "gasPrice": "0x10000000000", "input": format!("0xa9059cbb{:x}{:064x}", holder(nonce), 1),
-            });
-            Rpc::request(nonce, "eth_sendTransaction", json!([transaction]))
-        };
+
         let nonces = batch * TRANSFERS..(batch + 1) * TRANSFERS;
-        rpc.post(json!(nonces.clone().map(transfer).collect::<Vec<_>>()).to_string()).await;
+        rpc.post(transfers(nonces.clone())).await;
         let mined = async || {
             let sent = rpc.call("eth_getTransactionCount", json!([DEVELOPER, "latest"])).await;
             quantity(&sent) == nonces.end

@@ -36,7 +36,8 @@ pub(crate) async fn run(options: &Options) {
     println!("\nFrom the start of `sapwood up` to its first answer: {} ms", starts.spread());
     let (sapwood, (nginx, _nginx)) =
         (sapwood.expect("a round"), peers::nginx(backend.addr()).await);
-    let mut contenders = vec![Contender::new("Sapwood", sapwood.url(), &sapwood), nginx];
+    let (haproxy, _haproxy) = peers::haproxy(backend.addr()).await;
+    let mut contenders = vec![Contender::new("Sapwood", sapwood.url(), &sapwood), nginx, haproxy];
     let mut _nodex_proxy = None;
     if let Some(program) = &options.nodex_proxy {
         let etcd = peers::registry_of(&backend).await;
@@ -44,6 +45,7 @@ pub(crate) async fn run(options: &Options) {
         contenders.push(contender);
         _nodex_proxy = Some((process, etcd));
     }
+    println!("Idle, it holds {:.0} MB", sapwood.memory_mb("VmRSS"));
     let special = |function, serial: u64| {
         (eth_call(TOKEN, format_args!("{function}{serial:064x}")), String::from(function))
     };

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Options,
-    race::{Samples, cpu, pin_load, resident_mb},
+    race::{Samples, cpu, pin_load},
 };
 
 const BLOCKS: f64 = 1e6;
@@ -62,7 +62,7 @@ async fn backfill(blocks: u64) -> (Node, Sapwood) {
         "| {events} | {seconds:.1} | {:.0} | {:.2} | {:.0} |",
         events as f64 / seconds,
         cpu(sapwood.pid()) * 1e6 / events as f64,
-        resident_mb(sapwood.pid(), "VmHWM:"),
+        sapwood.memory_mb("VmHWM"),
     );
     (node, sapwood)
 }
@@ -143,7 +143,7 @@ pub(crate) async fn run(options: &Options) {
     let by_contract = selective(&sapwood, blocks, json!({ "address": RARE }), rounds).await;
     let topics = json!({ "topics": [null, null, RARE.into_word()] });
     let by_topic = selective(&sapwood, blocks, topics, rounds).await;
-    let peak = resident_mb(sapwood.pid(), "VmHWM:");
+    let peak = sapwood.memory_mb("VmHWM");
     verify(&sapwood, blocks).await;
     let delay = tip_delay(&node, &sapwood, (options.seconds * 25.0).ceil() as u64).await;
     println!("\n| The larger index | Median (least–most) |\n|---|---|");

@@ -17,7 +17,10 @@ use tokio::{
 };
 
 /// No two requests of a run have the same serial, so none finds another's answer in a cache.
-static SERIAL: AtomicU64 = AtomicU64::new(1);
+pub(crate) fn serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
 
 pub(crate) struct Workload {
     pub(crate) name: &'static str,
@@ -60,7 +63,7 @@ impl Connection {
 
     /// Says whether its time counts: that of a call that is slow on purpose does not.
     async fn call(&mut self, workload: &Workload) -> bool {
-        let (body, expected) = (workload.make)(SERIAL.fetch_add(1, Relaxed));
+        let (body, expected) = (workload.make)(serial());
         self.buffer.clear();
         write!(self.buffer, "{}{}\r\n\r\n{body}", self.head, body.len()).expect("memory");
         self.socket.write_all(&self.buffer).await.expect("a request");

@@ -3,6 +3,8 @@
 mod calls;
 mod chain;
 mod cluster;
+mod contracts;
+mod cores;
 mod echo;
 mod execution;
 mod gateway;
@@ -10,12 +12,19 @@ mod index;
 mod load;
 mod peers;
 mod polling;
+mod profile;
 mod race;
+mod scale;
 mod subscribers;
+mod sweep;
 
 use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
+
+/// As in `sapwood`, for the bare server and the nodes that run in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 struct Options {
@@ -27,6 +36,15 @@ struct Options {
     /// The length of each measurement
     #[arg(long, default_value_t = 2.0)]
     seconds: f64,
+    /// Runs only the workloads whose name holds this text
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
+    /// Also says where Sapwood's time goes; needs perf
+    #[arg(long)]
+    profile: bool,
+    /// The size of the larger State node, which takes 200 bytes of disk for each
+    #[arg(long, default_value_t = 50_000_000)]
+    slots: u64,
     /// A geth binary [default: the one that the tests use]
     #[arg(long, value_name = "PATH")]
     geth: Option<PathBuf>,
@@ -41,6 +59,12 @@ struct Options {
     bench: bool,
 }
 
+impl Options {
+    fn wants(&self, workload: &str) -> bool {
+        self.only.as_ref().is_none_or(|text| workload.contains(text))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Gateway,
@@ -50,6 +74,9 @@ enum Part {
     Subscribers,
     Execution,
     Index,
+    Cores,
+    Sweep,
+    Scale,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -60,26 +87,18 @@ async fn main() {
         return std::future::pending().await;
     }
     race::pin_load();
-    let wanted = |part| options.parts.is_empty() || options.parts.contains(&part);
-    if wanted(Part::Gateway) {
-        gateway::run(&options).await;
-    }
-    if wanted(Part::Calls) {
-        calls::run(&options).await;
-    }
-    if wanted(Part::Polling) {
-        polling::run(&options).await;
-    }
-    if wanted(Part::Cluster) {
-        cluster::run(&options).await;
-    }
-    if wanted(Part::Subscribers) {
-        subscribers::run(&options).await;
-    }
-    if wanted(Part::Execution) {
-        execution::run(&options).await;
-    }
-    if wanted(Part::Index) {
-        index::run(&options).await;
+    for part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
+        match part {
+            Part::Gateway => gateway::run(&options).await,
+            Part::Calls => calls::run(&options).await,
+            Part::Polling => polling::run(&options).await,
+            Part::Cluster => cluster::run(&options).await,
+            Part::Subscribers => subscribers::run(&options).await,
+            Part::Execution => execution::run(&options).await,
+            Part::Index => index::run(&options).await,
+            Part::Cores => cores::run(&options).await,
+            Part::Sweep => sweep::run(&options).await,
+            Part::Scale => scale::run(&options).await,
+        }
     }
 }

@@ -33,6 +33,21 @@ pub(crate) async fn nginx(backend: std::net::SocketAddr) -> (Contender, Process)
     (Contender::new("nginx", port.url(), &process), process)
 }
 
+/// One thread, connections to the backend that all clients share, and no log.
+pub(crate) async fn haproxy(backend: std::net::SocketAddr) -> (Contender, Process) {
+    let port = Port::reserve();
+    let mut process = Process::new("haproxy", tool("haproxy"), Ready::Listening(port.addr()));
+    let config = format!(
+        "global\n nbthread 1\n maxconn 400
+        listen rpc\n mode http\n bind {port}\n http-reuse always\n server node {backend}
+        timeout connect 5s\n timeout client 1m\n timeout server 1m\n"
+    );
+    fs::write(process.dir().join("haproxy.cfg"), config).expect("a file");
+    process.command().args(["-db", "-f", "haproxy.cfg"]);
+    under_test(process.restart()).await;
+    (Contender::new("HAProxy", port.url(), &process), process)
+}
+
 /// Hyper with nothing behind it, which no proxy can beat.
 pub(crate) async fn floor() -> (Contender, Process) {
     let (port, own) = (Port::reserve(), std::env::current_exe().expect("this program"));

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use sapwood_tests::{Rpc, Sapwood, eventually};
+use sapwood_tests::{Sapwood, eventually};
 use serde_json::json;
 
 use crate::{
     Options,
     calls::warm,
-    chain::{DEVELOPER, Genesis, HOLDERS, MULTICALL, TOKEN, eth_call, holder},
+    chain::{Genesis, HOLDERS, MULTICALL, eth_call, holder, transfer},
     load::Workload,
     race::{Contender, race, under_test},
 };
@@ -34,11 +34,7 @@ pub(crate) async fn run(options: &Options) {
     let up = || Sapwood::up().flag("--upstream", geth.url());
     let (sapwood, uncached) =
         (under_test(up().start()).await, under_test(up().flag("--cache-mb", "0").start()).await);
-    let transfer = |nonce: u64| {
-        let input = format!("0xa9059cbb{:x}{:064x}", holder(nonce * 7 % CALLS * 10 + 9), 1);
-        let transaction = json!({ "from": DEVELOPER, "to": TOKEN, "nonce": format!("{nonce:#x}"), "gas": "0x10000", "gasPrice": "0x10000000000", "input": input });
-        Rpc::request(nonce, "eth_sendTransaction", json!([transaction]))
-    };
+    let transfer = |nonce: u64| transfer(nonce, nonce * 7 % CALLS * 10 + 9);
     let transfers = async {
         for first in (0..).step_by(CALLS as usize / 20) {
             let batch: Vec<_> = (first..first + CALLS / 20).map(transfer).collect();

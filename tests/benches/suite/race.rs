@@ -7,11 +7,12 @@ use std::{
 };
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use sapwood_tests::Process;
+use sapwood_tests::{Process, memory_mb};
 
 use crate::{
     Options,
     load::{Load, Workload},
+    profile::profile,
 };
 
 /// The core of the load and the backends, then that of the process under test.
@@ -22,20 +23,28 @@ static CORES: LazyLock<Vec<usize>> = LazyLock::new(|| {
     vec![cores[0], cores[cores.len() - 1]]
 });
 
-fn pin(core: usize) {
+fn pin(cores: &[usize]) {
     let mut only = CpuSet::new();
-    only.set(core);
+    cores.iter().for_each(|core| only.set(*core));
     sched_setaffinity(None, &only).expect("to pin this thread");
 }
 
 /// Keeps this thread, and all that it starts, on the load's core.
 pub(crate) fn pin_load() {
-    pin(CORES[0]);
+    pin(&CORES[..1]);
 }
 
 /// Processes that `start` spawns get the other core, and size their thread pools for it.
 pub(crate) async fn under_test<T>(start: impl Future<Output = T>) -> T {
-    pin(CORES[1]);
+    started_on(&CORES[1..], start).await
+}
+
+pub(crate) async fn on_both_cores<T>(start: impl Future<Output = T>) -> T {
+    started_on(&CORES, start).await
+}
+
+async fn started_on<T>(cores: &[usize], start: impl Future<Output = T>) -> T {
+    pin(cores);
     let started = start.await;
     pin_load();
     started
@@ -43,18 +52,18 @@ pub(crate) async fn under_test<T>(start: impl Future<Output = T>) -> T {
 
 /// The CPU time that a process has used, in seconds.
 pub(crate) fn cpu(pid: u32) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).expect("a running process");
-    let fields = stat.rsplit(") ").next().expect("fields").split(' ');
-    let ticks: u64 = fields.skip(11).take(2).map(|n| n.parse::<u64>().expect("ticks")).sum();
-    ticks as f64 / rustix::param::clock_ticks_per_second() as f64
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    #[expect(unsafe_code, reason = "/proc counts in ticks of 10 ms, and rustix lacks this clock")]
+    // SAFETY: each call writes only to the variable that it is given.
+    let read = unsafe {
+        libc::clock_getcpuclockid(pid as i32, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    assert!(read, "process {pid} has ended");
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
-/// `field` is `VmRSS:` for now, and `VmHWM:` for the most so far.
-pub(crate) fn resident_mb(pid: u32, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("a running process");
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("its size");
-    line.trim_end_matches("kB").trim().parse::<f64>().expect("a size") / 1024.0
-}
+
 
 #[derive(Clone)]
 pub(crate) struct Contender {
@@ -105,6 +114,9 @@ struct Figures {
 
 /// The last column compares each contender with the first.
 pub(crate) async fn race(options: &Options, workload: &Workload, contenders: &[Contender]) {
+    if !options.wants(workload.name) {
+        return;
+    }
     let time = Duration::from_secs_f64(options.seconds);
     let mut figures = vec![Figures::default(); contenders.len()];
     for Contender { pid, .. } in contenders {
@@ -139,8 +151,12 @@ pub(crate) async fn race(options: &Options, workload: &Workload, contenders: &[C
             own.per_second.median(),
             own.p50_ms.median(),
             own.p99_ms.median(),
-            resident_mb(*pid, "VmHWM:"),
+            memory_mb(*pid, "VmHWM"),
             own.cpu_us.median() / figures[0].cpu_us.median(),
         );
+    }
+    if options.profile {
+        let mut load = Load::open(&contenders[0].url, workload).await;
+        profile(contenders[0].pid, load.closed(time)).await;
     }
 }

@@ -17,7 +17,8 @@ use tokio::sync::mpsc;
 
 use crate::{
     Options,
-    race::{Samples, cpu, resident_mb, under_test},
+    profile::profile,
+    race::{Samples, cpu, under_test},
 };
 
 const SUBSCRIBERS: usize = 10_000;
@@ -58,7 +59,7 @@ pub(crate) async fn run(options: &Options) {
         let node = ScriptedNode::start(10).await;
         let sapwood = under_test(Sapwood::up().flag("--upstream", node.url()).start()).await;
         let (before, (heard, mut hearing)) =
-            (resident_mb(sapwood.pid(), "VmRSS:"), mpsc::unbounded_channel());
+            (sapwood.memory_mb("VmRSS"), mpsc::unbounded_channel());
         let mut tasks = tokio::task::JoinSet::new();
         for _ in 0..SUBSCRIBERS {
             let (blocks, heard) = (subscribe(&sapwood.url(), transport).await, heard.clone());
@@ -68,17 +69,29 @@ pub(crate) async fn run(options: &Options) {
             }));
         }
         let (mut spread, mut used) = (Samples::default(), Samples::default());
-        for _ in 0..options.rounds {
-            let (mut times, cpu_before) = (Vec::new(), cpu(sapwood.pid()));
+        let mut deliver = async || {
+            let mut times = Vec::new();
             node.extend(1);
             while times.len() < SUBSCRIBERS {
                 hearing.recv_many(&mut times, SUBSCRIBERS).await;
             }
+            times
+        };
+        for _ in 0..options.rounds {
+            let (cpu_before, times) = (cpu(sapwood.pid()), deliver().await);
             spread.0.push((times[SUBSCRIBERS - 1] - times[0]).as_secs_f64() * 1e3);
             used.0.push((cpu(sapwood.pid()) - cpu_before) * 1e3);
         }
-        let each = (resident_mb(sapwood.pid(), "VmRSS:") - before) * 1024.0 / SUBSCRIBERS as f64;
+        let each = (sapwood.memory_mb("VmRSS") - before) * 1024.0 / SUBSCRIBERS as f64;
         println!("| {transport} | {} | {} | {each:.0} |", spread.spread(), used.spread());
+        if options.profile {
+            let blocks = async {
+                for _ in 0..8 {
+                    deliver().await;
+                }
+            };
+            profile(sapwood.pid(), blocks).await;
+        }
         tasks.shutdown().await;
     }
 }

@@ -56,6 +56,8 @@ impl Geth {
             .args(["--config", "geth.toml", "--syncmode", "full"])
             .args(["--http", "--http.addr", "127.0.0.1", "--http.port", &number(&port)])
             .args(["--http.api", "eth,net,web3,debug,txpool"])
+            .args(["--ws", "--ws.addr", "127.0.0.1", "--ws.port", &number(&port)])
+            .args(["--ws.api", "eth,net,web3,debug,txpool"])
             .args(["--authrpc.addr", "127.0.0.1", "--authrpc.port", &number(&engine)])
             .args(["--authrpc.jwtsecret", "secret"])
             .args(flags);

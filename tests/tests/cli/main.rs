@@ -2,6 +2,7 @@
 
 mod admin;
 mod demo;
+mod doctor;
 mod lifecycle;
 mod settings;
 mod stored;

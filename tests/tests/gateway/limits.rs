@@ -104,11 +104,7 @@ async fn calls_past_the_limit_are_shed_while_cached_ones_are_served() {
 #[tokio::test]
 async fn a_burst_of_oversized_replies_takes_little_memory() {
     let (node, sapwood) = single(&["--max-reply-mb", "1"]).await;
-    let peak_mb = || {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", sapwood.pid())).unwrap();
-        let mut words = status.split_whitespace().skip_while(|word| *word != "VmHWM:");
-        words.nth(1).unwrap().parse::<u64>().unwrap() >> 10
-    };
+    let peak_mb = || sapwood.memory_mb("VmHWM") as u64;
     let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
     gzip.write_all(&vec![b' '; 1 << 20]).unwrap();
     // Each is 256 MB once unpacked.

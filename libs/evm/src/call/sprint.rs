@@ -1,7 +1,10 @@
 //! Runs instructions that touch only the stack, with the program counter and the gas in registers.
 //! It stops before any other instruction, and before one that would fail, and revm takes that one.
 
-use std::sync::atomic::{Ordering, compiler_fence};
+use std::{
+    mem::{self, ManuallyDrop},
+    sync::atomic::{Ordering, compiler_fence},
+};
 
 use alloy_primitives::U256;
 use revm::{
@@ -20,15 +23,17 @@ pub(super) fn sprint(interpreter: &mut Interpreter, costs: &GasTable, floor: u64
     // Every instruction below exists from Shanghai on.
     let modern = runtime_flag.spec_id().is_enabled_in(SpecId::SHANGHAI);
     let (Some(jumps), true) = (bytecode.legacy_jump_table(), modern) else { return };
-    let (code, stack) = (bytecode.bytes_slice(), stack.data_mut());
+    // Nothing takes the address of this copy, not even to drop it, so its length stays in a register.
+    let (code, mut words) = (bytecode.bytes_slice(), ManuallyDrop::new(mem::take(stack.data_mut())));
     let (mut pc, mut spare) = (bytecode.pc(), gas.remaining().saturating_sub(floor));
     let allowed = spare;
     while let Some(&opcode) = code.get(pc)
         && let Some(left) = spare.checked_sub(costs[usize::from(opcode)].into())
-        && let Some(next) = step(opcode, pc + 1, code, jumps, stack)
+        && let Some(next) = step(opcode, pc + 1, code, jumps, &mut words)
     {
         (pc, spare) = (next, left);
     }
+    *stack.data_mut() = ManuallyDrop::into_inner(words);
     bytecode.absolute_jump(pc);
     gas.set_remaining(gas.remaining() - (allowed - spare));
 }
@@ -53,6 +58,9 @@ fn step(
             let value = u16::from_be_bytes(*code.get(after..)?.first_chunk()?);
             return push(stack, U256::from(value)).map(|()| after + 2);
         }
+        PUSH4 => return push_bytes::<4>(stack, code, after),
+        PUSH20 => return push_bytes::<20>(stack, code, after),
+        PUSH32 => return push_bytes::<32>(stack, code, after),
         DUP1..=DUP16 => {
             let word = load(stack.get(stack.len().wrapping_sub(usize::from(opcode - DUP1) + 1))?);
             push(stack, word)?;
@@ -110,7 +118,16 @@ fn is_zero(word: &U256) -> bool {
 
 #[inline(always)]
 fn push(stack: &mut Vec<U256>, word: U256) -> Option<()> {
-    (stack.len() < STACK_LIMIT).then(|| stack.push(word))
+    // revm reserves the whole stack. Saying so spares the code that would grow it.
+    let fits = stack.len() < STACK_LIMIT && stack.len() < stack.capacity();
+    fits.then(|| stack.push(word))
+}
+
+#[inline(always)]
+fn push_bytes<const N: usize>(stack: &mut Vec<U256>, code: &[u8], at: usize) -> Option<usize> {
+    let mut word = [0; 32];
+    word[32 - N..].copy_from_slice(code.get(at..)?.first_chunk::<N>()?);
+    push(stack, U256::from_be_bytes(word)).map(|()| at + N)
 }
 
 /// `operation` gets the top of the stack first.

@@ -31,6 +31,9 @@ use crate::{Error, Result};
 const KEY: &str = "NewBlock";
 /// A poll always takes its whole time.
 const POLL: Duration = Duration::from_millis(1);
+/// For this long after a send, its report is looked for more often than a poll can wait.
+const KEEN: Duration = Duration::from_millis(10);
+const GLANCE: Duration = Duration::from_micros(50);
 const IDLE_POLL_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) struct Append {
@@ -136,7 +139,8 @@ impl<'a> Writer<'a> {
             if started.elapsed() > TIMEOUT || self.producer.client().fatal_error().is_some() {
                 return Err(KafkaError::MessageProduction(RDKafkaErrorCode::MessageTimedOut));
             }
-            self.producer.poll(POLL);
+            std::thread::sleep(if started.elapsed() < KEEN { GLANCE } else { POLL });
+            self.producer.poll(Duration::ZERO);
         }
         deliveries.lock().drain(..).try_fold(0, |end: u64, offset| Ok(end.max(offset? + 1)))
     }

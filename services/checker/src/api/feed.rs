@@ -53,14 +53,12 @@ impl FeedService for Checkers {
             None => return Err(Status::invalid_argument("name a block by hash or by number")),
         })?;
         let (objects, hash) = (&context.mesh.objects, stored.block.hash);
-        let logs = async { if with_logs { objects.logs(hash).await } else { Ok(None) } };
-        // A gateway asks a backend for what is absent, which also serves while objects cannot be read.
-        let (header, logs) = tokio::join!(objects.header(hash), logs);
+        let (header, logs) = context.ahead.contents(objects, hash, with_logs).await;
         Ok(Response::new(GetBlockResponse {
             block: Some(stored.block.into()),
             is_fork: stored.is_fork,
-            header: header.unwrap_or_default(),
-            logs: logs.unwrap_or_default(),
+            header,
+            logs,
         }))
     }
 }

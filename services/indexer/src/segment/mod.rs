@@ -63,6 +63,11 @@ impl Manifest {
         format!("{:012}-{:012}-{:x}", self.from, self.last.number, self.rows_sha256)
     }
 
+    fn describes(&self, file: &[u8]) -> bool {
+        let intact = |part: &Part| Part::of(file, part.bytes.clone()).as_ref() == Some(part);
+        self.parts.iter().all(intact) && self.size() == file.len() as u64
+    }
+
     fn size(&self) -> u64 {
         self.parts.last().map_or(0, |footer| footer.bytes.end)
     }
@@ -196,9 +201,16 @@ impl Segments {
         let theirs: Manifest =
             serde_json::from_slice(&get(self.manifest_path(ours)).await?).ok()?;
         let file = get(self.file_path(ours)).await?;
-        let intact = |part: &Part| Part::of(&file, part.bytes.clone()).as_ref() == Some(part);
         let same = Manifest { parts: theirs.parts.clone(), ..ours.clone() } == theirs;
-        let whole = theirs.parts.len() == ours.parts.len() && theirs.size() == file.len() as u64;
-        (same && whole && theirs.parts.iter().all(intact)).then_some(theirs)
+        (same && theirs.parts.len() == ours.parts.len() && theirs.describes(&file)).then_some(theirs)
     }
+}
+
+/// For the fuzz target: reads `input` as a manifest, and holds it against itself as the file.
+pub fn fuzz_manifest(input: &[u8]) -> bool {
+    let check = |manifest: &Manifest| {
+        assert!(!manifest.describes(input) || manifest.size() == input.len() as u64);
+        assert!(!manifest.name().contains('/'));
+    };
+    serde_json::from_slice(input).inspect(check).is_ok()
 }

@@ -1,0 +1,5 @@
+//! Runs [`sapwood_fuzz::request`] under libFuzzer.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = sapwood_fuzz::request(input));

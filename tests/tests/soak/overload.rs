@@ -1,0 +1,40 @@
+//! A gateway that is offered ten times what its backend can answer.
+
+use std::time::Duration;
+
+use sapwood_tests::{Answer, Rpc, Sapwood, ScriptedNode};
+use serde_json::json;
+use tokio::{task::JoinSet, time::interval};
+
+/// With eight calls at a time, the backend answers twenty a second.
+const SERVICE_TIME: Duration = Duration::from_millis(400);
+
+#[tokio::test]
+async fn ten_times_the_capacity_is_shed_with_clear_errors_and_leaves_no_backlog() {
+    let node = ScriptedNode::start(10).await;
+    let up = Sapwood::up().flag("--upstream", node.url());
+    let sapwood = up.args(["--max-backend-calls", "8", "--max-calls", "16"]).start().await;
+    node.on("eth_call", |_| Answer::normal().after(SERVICE_TIME));
+    let call = |serial: u32| {
+        let params = json!([{ "data": format!("{serial:#010x}") }]);
+        let (rpc, request) = (sapwood.rpc(), Rpc::request(1, "eth_call", params));
+        async move { rpc.post(request.to_string()).await }
+    };
+    let (mut calls, mut pace) = (JoinSet::new(), interval(SERVICE_TIME / 80));
+    for serial in 0..800 {
+        pace.tick().await;
+        calls.spawn(call(serial));
+    }
+    let (answered, shed): (Vec<_>, Vec<_>) =
+        calls.join_all().await.into_iter().partition(|reply| reply.status == 200);
+    assert!(answered.len() >= 16 && !shed.is_empty(), "{} were answered", answered.len());
+    assert!(answered.iter().all(|reply| node.source_of(&reply.json()["result"]) == node.head()));
+    for reply in shed {
+        assert!(reply.status == 429 && reply.headers.contains_key("retry-after"), "{reply:?}");
+        assert!(reply.text().contains("too many calls are waiting"), "{reply:?}");
+    }
+    assert_eq!(node.calls_to("eth_call").len(), answered.len());
+
+    let again = futures::future::join_all((1000..1016).map(call)).await;
+    assert!(again.iter().all(|reply| reply.json()["result"].is_string()));
+}
