@@ -2,6 +2,7 @@
 
 mod admin;
 mod demo;
+mod deploy;
 mod lifecycle;
 mod settings;
 mod stored;
