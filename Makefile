@@ -18,7 +18,7 @@ run: build
 
 # Building all targets first gives the binary the tests' features, so nothing is compiled twice.
 test: clients
-	@$(TOOLS) protoc anvil etcd minio kafka cast grpcurl
+	@$(TOOLS) protoc anvil etcd minio kafka cast grpcurl chromium duckdb
 	$(CARGO) build --locked --workspace --all-targets
 	SAPWOOD_BIN=$(TARGET_DIR)/debug/sapwood $(CARGO) test --locked --workspace --no-fail-fast
 

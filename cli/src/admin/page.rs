@@ -11,12 +11,14 @@ use sapwood_sdk::v1::{
 };
 use tonic::{Code, Request, body::Body};
 
-use super::{blocks, plain, reply, service::Admin, words};
+use super::{
+    blocks, plain, reply,
+    service::Admin,
+    words::{self, HEIGHTS, rows},
+};
 use crate::run::Process;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'";
-/// The heights that the tree shows.
-const HEIGHTS: u64 = 12;
 
 pub(super) async fn answer(process: Arc<Process>, headers: HeaderMap) -> Response<Body> {
     let mut request = Request::new(GetStatusRequest {});
@@ -70,14 +72,11 @@ fn page(status: &GetStatusResponse) -> Markup {
 
 fn chain(chain: &ChainStatus) -> Markup {
     let health = words::health(chain);
-    let top = chain.backends.iter().filter_map(|backend| Some(backend.head.as_ref()?.number)).max();
     html! {
         section {
             h2 { "Chain " (chain.chain) " " span class=(health) { (health) } }
             @for problem in &chain.problems { p.problem { (problem) } }
-            @if chain.halt.is_some() {
-                p.problem { "If the upstreams' branch is the right one, run " code { "sapwood admin recover" } "." }
-            }
+            @for remedy in words::remedies(chain) { p.remedy { (remedy) } }
             @for task in &chain.progress {
                 p { (task.task) " " progress value=(task.done) max=(task.total) {} }
             }
@@ -95,7 +94,7 @@ fn chain(chain: &ChainStatus) -> Markup {
                         td { (backend.id) }
                         td { (words::pool(backend)) }
                         td { (words::state(backend).replace('_', " ")) }
-                        td { @if let Some((top, head)) = top.zip(backend.head.as_ref()) { (top - head.number) } }
+                        td { @if let Some(lag) = words::lag(chain, backend) { (lag) } }
                         td { (format!("{:.1} ms", backend.latency_ms)) }
                         td { (words::share(chain, backend).unwrap_or_default()) }
                         td { (backend.problem) }
@@ -104,27 +103,6 @@ fn chain(chain: &ChainStatus) -> Markup {
             }
         }
     }
-}
-
-/// The last blocks, each with its row: 0 for the confirmed chain, and another for each fork.
-fn rows(chain: &ChainStatus) -> Vec<(&BlockRef, u64)> {
-    let mut blocks: Vec<_> = chain.recent.iter().collect();
-    blocks.sort_by_key(|block| std::cmp::Reverse(block.number));
-    let top = blocks.first().map_or(0, |block| block.number);
-    blocks.retain(|block| top - block.number < HEIGHTS);
-    let head = chain.confirmed.as_ref().or(chain.latest.as_ref());
-    let mut placed: Vec<(&BlockRef, u64)> = Vec::new();
-    for block in blocks {
-        let children = placed.iter().filter(|(child, _)| child.parent_hash == block.hash);
-        let is_head = head.is_some_and(|head| head.hash == block.hash);
-        let row = is_head.then_some(0).or(children.map(|(_, row)| *row).min());
-        // A fork takes the first row that has room at its tip.
-        let is_taken =
-            |row| placed.iter().any(|(other, at)| *at == row && other.number <= block.number + 1);
-        let row = row.or_else(|| (1..).find(|row| !is_taken(*row))).unwrap_or_default();
-        placed.push((block, row));
-    }
-    placed
 }
 
 fn tree(chain: &ChainStatus) -> Markup {

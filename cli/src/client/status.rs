@@ -1,5 +1,7 @@
 //! `sapwood status`: what a process knows, for people or as JSON.
 
+use std::collections::BTreeMap;
+
 use alloy_primitives::hex;
 use anyhow::Result;
 use clap::Args;
@@ -46,10 +48,15 @@ impl Status {
 
 fn chain_lines(chain: &ChainStatus) -> Vec<String> {
     let mut rows: Vec<_> = chain.problems.iter().map(|text| ("problem", text.clone())).collect();
+    rows.extend(words::remedies(chain).into_iter().map(|remedy| ("to do", remedy.to_owned())));
+    for task in &chain.progress {
+        rows.push(("progress", format!("{}: {} of {}", task.task, task.done, task.total)));
+    }
     rows.extend(blocks(chain).into_iter().filter_map(|(name, block)| {
         let BlockId { number, hash } = block.as_ref()?;
         Some((name, format!("{number} {}", hex::encode_prefixed(hash))))
     }));
+    rows.extend(tree(chain));
     rows.extend(words::hit_rate(chain).map(|rate| ("cache hits", rate)));
     rows.extend(chain.roles.iter().map(|role| {
         (role.role.as_str(), format!("{}{}", role.id, if role.standby { " (standby)" } else { "" }))
@@ -60,6 +67,7 @@ fn chain_lines(chain: &ChainStatus) -> Vec<String> {
             Some(state(backend).replace('_', " ")),
             backend.head.as_ref().map(|head| format!("at {}", head.number)),
             backend.oldest_state.map(|oldest| format!("state from {oldest}")),
+            words::lag(chain, backend).map(|lag| format!("lag {lag}")),
             Some(backend.latency_ms).filter(|ms| *ms > 0.0).map(|ms| format!("{ms:.1} ms")),
             words::share(chain, backend).map(|share| format!("{share} of calls")),
             Some(backend.problem.clone()).filter(|problem| !problem.is_empty()),
@@ -69,6 +77,28 @@ fn chain_lines(chain: &ChainStatus) -> Vec<String> {
     }));
     let rows = rows.into_iter().map(|(name, text)| format!("  {name:10} {text}"));
     std::iter::once(format!("chain {}: {}", chain.chain, health(chain))).chain(rows).collect()
+}
+
+/// The page's tree, a line for each row. A block is the last three digits of its height.
+fn tree(chain: &ChainStatus) -> Vec<(&'static str, String)> {
+    let placed = words::rows(chain);
+    let first = placed.last().map_or(0, |(block, _)| block.number);
+    let mut lines = BTreeMap::<u64, String>::new();
+    for (block, row) in placed.iter().rev() {
+        let joint = match placed.iter().find(|(parent, _)| parent.hash == block.parent_hash) {
+            Some((_, parents_row)) if parents_row == row => "--",
+            Some(_) => "\\-",
+            None => "  ",
+        };
+        let line = lines.entry(*row).or_default();
+        let column = 5 * (block.number - first) as usize;
+        *line = format!("{line:column$}{joint}{:03}", block.number % 1000);
+    }
+    // The first column has no joints.
+    let named = |(row, line): (u64, String)| {
+        (if row == 0 { "blocks" } else { "dropped" }, line[2..].to_owned())
+    };
+    lines.into_iter().map(named).collect()
 }
 
 fn block_json(block: &Option<BlockId>) -> Value {

@@ -3,7 +3,9 @@
 mod admin;
 mod demo;
 mod deploy;
+mod docs;
 mod lifecycle;
+mod page;
 mod settings;
 mod stored;
 
