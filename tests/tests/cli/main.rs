@@ -3,7 +3,10 @@
 mod admin;
 mod demo;
 mod doctor;
+mod deploy;
+mod docs;
 mod lifecycle;
+mod page;
 mod settings;
 mod stored;
 
