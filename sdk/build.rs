@@ -11,6 +11,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(files, ["proto"])?;
     let path = std::path::Path::new(&std::env::var("OUT_DIR")?).join("descriptors.bin");
     fs::write(path, protox::prost::Message::encode_to_vec(&descriptors))?;
-    tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(descriptors)?;
+    let builder = tonic_prost_build::configure().codec_path("crate::codec::Codec");
+    builder.bytes(".").btree_map(".").compile_fds(descriptors)?;
     Ok(())
 }

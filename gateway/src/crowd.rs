@@ -158,7 +158,11 @@ impl AsyncWrite for Seated {
         cx: &mut Context<'_>,
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let outcome = self.poll(cx, |socket, cx| socket.poll_write_vectored(cx, pieces));
+        let outcome = self.poll(cx, |socket, cx| match pieces {
+            // The kernel has a shorter way for this.
+            [only] => socket.poll_write(cx, only),
+            _ => socket.poll_write_vectored(cx, pieces),
+        });
         if outcome.is_ready() {
             self.seat.served.store(ARRIVALS.load(Relaxed), Relaxed);
         }
@@ -183,7 +187,6 @@ mod tests {
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt},
         net::TcpListener,
-
     };
 
     use super::*;

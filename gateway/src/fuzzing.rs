@@ -48,7 +48,10 @@ fn pins(method: &Method, params: &[u8]) -> bool {
         Route::Block(_, crate::rpc::Form::Number(None)) => {
             (Target::Numbers(7, 7), Blocks::Exactly(seven))
         }
-        _ => (Target::Hash(hash), Blocks::Exactly(BlockParam::Hash { hash, require_canonical: false })),
+        _ => (
+            Target::Hash(hash),
+            Blocks::Exactly(BlockParam::Hash { hash, require_canonical: false }),
+        ),
     };
     let (name, sent) = template.fill(method, target);
     assert_eq!(take_apart(&Method::named(name), &sent).map(|parts| parts.1), Some(pinned));

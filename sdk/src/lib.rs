@@ -10,6 +10,7 @@
 //! # }
 //! ```
 
+mod codec;
 mod error;
 #[cfg(feature = "events")]
 pub mod events;

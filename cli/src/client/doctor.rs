@@ -60,7 +60,9 @@ impl Doctor {
             false => "takes only numbers; its branch is checked after each call",
         };
         say("pinning", pinning)?;
-        for (name, oldest) in ["state", "blocks", "logs", "transactions"].iter().zip(abilities.oldest) {
+        for (name, oldest) in
+            ["state", "blocks", "logs", "transactions"].iter().zip(abilities.oldest)
+        {
             let reach = match oldest {
                 0 => "from genesis".to_owned(),
                 _ if oldest > head.number => "none; another backend is needed for them".to_owned(),

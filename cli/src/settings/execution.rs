@@ -1,6 +1,10 @@
 //! Whether blocks are executed, and what query nodes keep.
 
-use std::{path::{Path, PathBuf}, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use alloy_genesis::Genesis;
 use anyhow::{Context, Result, ensure};

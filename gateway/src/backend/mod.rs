@@ -1,5 +1,6 @@
 //! A backend: its connections, its load, and what it is known to hold.
 
+mod branch;
 mod depth;
 pub(crate) mod identify;
 pub(crate) mod monitor;
@@ -40,6 +41,7 @@ pub(crate) struct Backend {
     /// Serialises changes of the status, and holds the time of the last poke.
     poked_at: Mutex<Option<Instant>>,
     wake: Notify,
+    checks: branch::Checks,
     in_flight: AtomicUsize,
     latency_us: AtomicU64,
     /// How overdue its turn is.
@@ -138,6 +140,7 @@ impl Backend {
             status: ArcSwap::from_pointee(status),
             poked_at: Mutex::default(),
             wake: Notify::new(),
+            checks: Default::default(),
             in_flight: AtomicUsize::new(0),
             latency_us: AtomicU64::new(0),
             credit: AtomicI64::new(0),

@@ -8,7 +8,7 @@ use sapwood_sdk::v1::Pool;
 use tokio::time::Instant;
 use tonic::body::Body;
 
-use super::{body, respond};
+use super::{body, cohort::Cohort, respond};
 use crate::{
     access::Pass,
     chains::Chains,
@@ -48,6 +48,7 @@ pub(super) async fn answer(chains: &Chains, request: Request<Incoming>) -> Respo
     drop(head);
     let mut room = None;
     let read = body::read(incoming, coding, limits.body_bytes, &mut room).await;
+    let cohort = Cohort::join();
     let size = read.as_ref().map_or(0, |body| body.len());
     let mut exchanged = match (read.and_then(|body| envelope::parse(&body, &limits)), chain) {
         (Ok(envelope), Ok(chain)) => {
@@ -62,6 +63,7 @@ pub(super) async fn answer(chains: &Chains, request: Request<Incoming>) -> Respo
         (Ok(envelope), Err(error)) => Exchanged::refusal(envelope.id(), &error.into()),
         (Err(error), _) => Exchanged::refusal(None, &error),
     };
+    cohort.wait_for_the_rest().await;
     if !takes_gzip || exchanged.output.len() <= compress_above {
         return response(exchanged);
     }

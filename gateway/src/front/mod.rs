@@ -2,6 +2,7 @@
 
 mod body;
 mod checker;
+mod cohort;
 mod cors;
 mod grpc;
 mod health;

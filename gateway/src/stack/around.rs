@@ -19,7 +19,11 @@ pub(super) trait Next<R>:
 }
 
 impl<R, S> Next<R> for S where
-    S: Service<R, Response = Answer, Error = Error, Future: Send + 'static> + Copy + Send + Sync + 'static
+    S: Service<R, Response = Answer, Error = Error, Future: Send + 'static>
+        + Copy
+        + Send
+        + Sync
+        + 'static
 {
 }
 

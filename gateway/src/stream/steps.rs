@@ -122,7 +122,8 @@ impl Walker {
                 return Err(Ended::Stopped);
             }
             let outcome = match confirmed {
-                Some(confirmed) => self.step(&confirmed).await,
+                // Boxed, so that a subscriber that waits is small.
+                Some(confirmed) => Box::pin(self.step(&confirmed)).await,
                 None => Err(Stop::UpToDate),
             };
             let delayed = matches!(outcome, Err(Stop::Delayed | Stop::Lacking(_)));

@@ -23,8 +23,19 @@ use tokio::{
 
 use crate::{Reply, Resend, TransportError, http::Pool, reply::Envelope};
 
-const METHODS: [&str; 5] =
-    ["eth_call", "eth_getBalance", "eth_getCode", "eth_getStorageAt", "eth_getTransactionCount"];
+const METHODS: [&str; 11] = [
+    "eth_call",
+    "eth_estimateGas",
+    "eth_getBalance",
+    "eth_getCode",
+    "eth_getProof",
+    "eth_getStorageAt",
+    "eth_getTransactionByHash",
+    "eth_getTransactionCount",
+    "eth_getTransactionReceipt",
+    "eth_syncing",
+    "txpool_status",
+];
 const LARGEST_PARAMS: usize = 1024;
 /// These two are on top of the node's round trip.
 const QUICK: Duration = Duration::from_millis(2);

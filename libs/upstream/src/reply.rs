@@ -102,9 +102,27 @@ impl Envelope<'_> {
     }
 }
 
+/// The result, if it is a long hex string that ends the object. Its digits are checked many at a
+/// time, and only the text around them is parsed.
+fn long_hex_result(body: &Bytes) -> Option<Bytes> {
+    const OPENING: &[u8] = br#""result":"0x"#;
+    let start = memchr::memmem::find(body.get(..1024)?, OPENING)? + OPENING.len();
+    let digits = body.trim_ascii_end().strip_suffix(br#""}"#)?.get(start..)?;
+    let is_hex = |run: &[u8]| run.iter().fold(true, |all, byte| all & byte.is_ascii_hexdigit());
+    digits.chunks(4096).all(is_hex).then_some(())?;
+    let around = [&body[..start], br#""}"#].concat();
+    let Envelope { result, error, .. } = serde_json::from_slice(&around).ok()?;
+    // The opening may be the tail of another member's name.
+    let is_last = result?.get().as_bytes().as_ptr_range().end == around[start + 1..].as_ptr();
+    (is_last && error.is_none()).then(|| body.slice(start - 3..start + digits.len() + 1))
+}
+
 impl Reply {
     /// Reads a response object.
     pub(crate) fn parse(body: &Bytes, from: &Endpoint) -> Result<Self, TransportError> {
+        if let Some(result) = long_hex_result(body) {
+            return Ok(Self::Result(result));
+        }
         serde_json::from_slice::<Envelope<'_>>(body)
             .map_err(|_| TransportError::Malformed)?
             .into_reply(body, from)
@@ -135,5 +153,28 @@ impl Reply {
     /// Whether this is the result `null`.
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Result(json) if **json == *b"null")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shortcut_for_hex_takes_only_what_the_parser_reads_the_same() {
+        let digits = "aB09".repeat(400);
+        let read = |body: &str| long_hex_result(&body.replace('#', &digits).into());
+        let expected = Some(Bytes::from(format!(r#""0x{digits}""#)));
+        assert_eq!(read("{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":\"0x#\"}\n"), expected);
+        for body in [
+            r#"{"id":1,"result":"0x#"#,
+            r#"{"id":1,"result":"0x#","error":"0x"}"#,
+            r#"{"id":1,"error":{"code":1},"result":"0x#"}"#,
+            r#"{"result":"0x","a\"result":"0x#"}"#,
+            r#"{"id":1,"x":{"result":"0x#"}"#,
+            r#"{"id":,"result":"0x#"}"#,
+        ] {
+            assert_eq!(read(body), None, "{body}");
+        }
     }
 }

@@ -28,7 +28,12 @@ impl Ahead {
         });
     }
 
-    pub(crate) async fn contents(&self, objects: &Objects, hash: B256, with_logs: bool) -> Contents {
+    pub(crate) async fn contents(
+        &self,
+        objects: &Objects,
+        hash: B256,
+        with_logs: bool,
+    ) -> Contents {
         if let Some((_, header, logs)) = self.0.lock().iter().find(|block| block.0 == hash) {
             return (Some(header.clone()), with_logs.then(|| logs.clone()));
         }

@@ -118,5 +118,6 @@ fn read_manifest(stored: &[u8], of: &ChainKey) -> Result<(SnapshotManifest, Chai
 #[doc(hidden)]
 pub fn fuzz_manifest(body: &[u8]) -> bool {
     let read = read_manifest(&[body, &keccak256(body)[..]].concat(), &ChainKey::new(8663));
-    read.inspect(|(manifest, chain)| assert_eq!(chain.iter().count(), manifest.headers.len())).is_ok()
+    read.inspect(|(manifest, chain)| assert_eq!(chain.iter().count(), manifest.headers.len()))
+        .is_ok()
 }

@@ -57,7 +57,9 @@ pub(crate) async fn run(options: &Options) {
     println!("\nFrom a quorum to a subscriber, over Kafka: p50 {p50:.1} ms, p99 {p99:.1} ms");
     if options.profile {
         let metrics = checker.metrics().await;
-        let steps = metrics.lines().filter_map(|line| line.strip_prefix("sapwood_checker_step_seconds_sum"));
+        let steps = metrics
+            .lines()
+            .filter_map(|line| line.strip_prefix("sapwood_checker_step_seconds_sum"));
         for (labels, seconds) in steps.filter_map(|line| line.split_once(' ')) {
             let each = seconds.parse::<f64>().expect("a sum") * 1e3 / delays.0.len() as f64;
             println!("Profile: {labels} {each:.1} ms");
@@ -78,11 +80,7 @@ pub(crate) async fn run(options: &Options) {
     )
     .await;
     let (nginx, _nginx) = peers::nginx(node.addr()).await;
-    let workload = Workload {
-        name: REMOTE_MISS,
-        connections: 64,
-        make: Box::new(balance_of),
-    };
+    let workload = Workload { name: REMOTE_MISS, connections: 64, make: Box::new(balance_of) };
     warm(&gateway, &node, &workload).await;
     let mut contenders = vec![Contender::new("Sapwood", gateway.url(), &gateway), nginx];
     let mut _nodex_proxy = None;

@@ -36,7 +36,6 @@ pub(crate) async fn run(options: &Options) {
     let follower = under_test(up.flag("--execute", "on").start()).await;
     let mut delays = Samples::default();
     for batch in 0..BATCHES {
-
         let nonces = batch * TRANSFERS..(batch + 1) * TRANSFERS;
         rpc.post(transfers(nonces.clone())).await;
         let mined = async || {

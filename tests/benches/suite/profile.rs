@@ -30,7 +30,10 @@ pub(crate) async fn profile(pid: u32, work: impl Future) {
     work.await;
     kill_process(Pid::from_child(&recording), Signal::INT).expect("to stop perf");
     recording.wait().expect("perf to end");
-    let report = perf("report -q -i samples --stdio --sort dso,sym -t \t").output().expect("a report").stdout;
+    let report = perf("report -q -i samples --stdio --sort dso,sym -t \t")
+        .output()
+        .expect("a report")
+        .stdout;
     let report = String::from_utf8_lossy(&report);
     let rows = report.lines().filter_map(|line| {
         let [share, file, symbol] = *line.split('\t').collect::<Vec<_>>() else { return None };

@@ -63,8 +63,6 @@ pub(crate) fn cpu(pid: u32) -> f64 {
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
-
-
 #[derive(Clone)]
 pub(crate) struct Contender {
     name: &'static str,

@@ -73,7 +73,8 @@ async fn compare(
         let (started, mut spent, mut count) = (Instant::now(), Duration::ZERO, 0.0);
         while started.elapsed() < time {
             let (index, slot, block, value) = question(chain, &mut rng);
-            let params = format!(r#"[{{"to":"{:#x}","data":"0x{slot:064x}"}},"{block}"]"#, contract(index));
+            let params =
+                format!(r#"[{{"to":"{:#x}","data":"0x{slot:064x}"}},"{block}"]"#, contract(index));
             let asked = Instant::now();
             let reply = chain.node.call("eth_call", params.as_bytes()).await;
             (spent, count) = (spent + asked.elapsed(), count + 1.0);
@@ -81,6 +82,10 @@ async fn compare(
         }
         spent.as_secs_f64() * 1e6 / count
     };
+    // A page costs a fault when it is first read, however long it has been in memory.
+    for chain in [0, 1, 1, 1, 1, 1] {
+        cost(&chains[chain]).await;
+    }
     let (mut small, mut large) = (Samples::default(), Samples::default());
     for _ in 0..options.rounds {
         small.0.push(cost(&chains[0]).await);

@@ -46,12 +46,14 @@ pub(crate) async fn run(options: &Options) {
 
     println!("\nCPU µs a call, and geth's over that; gRPC is beside geth's HTTP\n");
     println!("| Method | HTTP | Batch of {BATCH} | WebSocket | gRPC |\n|---|---|---|---|---|");
-    let (pids, time) = ([sapwood.pid(), geth.pid()], Duration::from_secs_f64(options.seconds / 40.0));
+    let (pids, time) =
+        ([sapwood.pid(), geth.pid()], Duration::from_secs_f64(options.seconds / 40.0));
     for case in cases::all(&receipt).iter().filter(|case| options.wants(&case.name())) {
         let expected = opening(&sapwood.rpc(), case).await.expect("an answer");
         let geth_has = opening(&geth.rpc(), case).await.inspect(|its| assert_eq!(*its, expected));
         let mut cells = Vec::new();
-        for interface in [Interface::Http, Interface::Batch, Interface::WebSocket, Interface::Grpc] {
+        for interface in [Interface::Http, Interface::Batch, Interface::WebSocket, Interface::Grpc]
+        {
             if interface == Interface::Grpc && case.typed(0).is_none() {
                 cells.push(String::new());
                 continue;
@@ -65,11 +67,13 @@ pub(crate) async fn run(options: &Options) {
             for _ in 0..options.rounds {
                 ours.0.push(cost(&sapwood.url(), interface, &pids).await);
                 if geth_has.is_some() {
-                    let plain = if interface == Interface::Grpc { Interface::Http } else { interface };
+                    let plain =
+                        if interface == Interface::Grpc { Interface::Http } else { interface };
                     theirs.0.push(cost(&geth.url(), plain, &pids[1..]).await);
                 }
             }
-            let ratio = geth_has.as_ref().map(|_| format!(", {:.1}x", theirs.median() / ours.median()));
+            let ratio =
+                geth_has.as_ref().map(|_| format!(", {:.1}x", theirs.median() / ours.median()));
             cells.push(format!("{:.0}{}", ours.median(), ratio.unwrap_or_default()));
         }
         println!("| {} | {} |", case.name(), cells.join(" | "));
@@ -93,7 +97,13 @@ async fn opening(server: &Rpc, case: &Case) -> Option<String> {
 }
 
 /// Makes calls for this long, and gives their count.
-async fn drive(url: &str, interface: Interface, case: &Case, expected: &str, time: Duration) -> u64 {
+async fn drive(
+    url: &str,
+    interface: Interface,
+    case: &Case,
+    expected: &str,
+    time: Duration,
+) -> u64 {
     let end = Instant::now() + time;
     match interface {
         Interface::Http | Interface::Batch => {
@@ -101,7 +111,8 @@ async fn drive(url: &str, interface: Interface, case: &Case, expected: &str, tim
             let size = if interface == Interface::Batch { BATCH } else { 1 };
             let make = move |first| {
                 let calls: Vec<_> = (0..size).map(|item| case.body(first << 8 | item)).collect();
-                let body = if size == 1 { calls.concat() } else { format!("[{}]", calls.join(",")) };
+                let body =
+                    if size == 1 { calls.concat() } else { format!("[{}]", calls.join(",")) };
                 (body, expected.clone())
             };
             let connections = CONNECTIONS.div_ceil(size as usize);

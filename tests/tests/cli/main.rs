@@ -2,9 +2,9 @@
 
 mod admin;
 mod demo;
-mod doctor;
 mod deploy;
 mod docs;
+mod doctor;
 mod lifecycle;
 mod page;
 mod settings;

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use sapwood_chain::{B256, BlockRef};
 use sapwood_sdk::v1::{
-    GetBlockByHeightRequest, GetStatusRequest, ListLogsRequest, LogFilter, Step,
+    GetBlockByHeightRequest, GetIndexRequest, GetStatusRequest, ListLogsRequest, LogFilter, Step,
     SubscribeBlocksRequest, admin_service_client::AdminServiceClient,
     block_service_client::BlockServiceClient, checker_service_client::CheckerServiceClient,
     index_service_client::IndexServiceClient, subscribe_blocks_request::Start,
@@ -86,7 +86,11 @@ impl Client {
     }
 
     /// Sends a batch of calls whose answers each reveal their block.
-    async fn ask(&self, gateway: usize, calls: Vec<(&str, Value)>) -> Result<Vec<BlockRef>, String> {
+    async fn ask(
+        &self,
+        gateway: usize,
+        calls: Vec<(&str, Value)>,
+    ) -> Result<Vec<BlockRef>, String> {
         let batch = calls.into_iter().zip(0..).map(|(call, id)| Rpc::request(id, call.0, call.1));
         let reply = self.rpc(gateway).try_post(Value::from_iter(batch).to_string()).await;
         let replies = reply.map_err(|error| error.to_string())?.json();
@@ -194,12 +198,18 @@ pub(crate) async fn finish(cluster: &Cluster, recorder: &Arc<Recorder>) {
         let calls = (1..=head.number).map(|n| ("eth_getBalance", json!([CACHED, U64::from(n)])));
         let mut hashes = Vec::new();
         for calls in calls.collect::<Vec<_>>().chunks(500) {
-            hashes.extend(client.ask(index, calls.into()).await.unwrap_or_default().iter().map(|b| b.hash));
+            hashes.extend(
+                client.ask(index, calls.into()).await.unwrap_or_default().iter().map(|b| b.hash),
+            );
         }
         remains.push((format!("gateway {index}"), hashes));
 
         let indexer = cluster.get(Role::Indexer, index);
-        let reached = async || indexer.status().await.latest.filter(|id| *id == head.id().into());
+        let reached = async || {
+            let mut index = IndexServiceClient::connect(indexer.url()).await.ok()?;
+            let index = index.get_index(GetIndexRequest::default()).await.ok()?.into_inner();
+            index.block.filter(|id| *id == head.id().into())
+        };
         eventually("an indexer to reach the head", reached).await;
         remains.push((format!("indexer {index}"), indexed(indexer.url()).await));
     }
@@ -225,7 +235,8 @@ async fn indexed(url: String) -> Vec<B256> {
     let mut request = ListLogsRequest::default();
     loop {
         let page = client.list_logs(request.clone()).await.unwrap().into_inner();
-        hashes.extend(page.logs.iter().map(|log| B256::from_slice(&log.log.as_ref().unwrap().data)));
+        hashes
+            .extend(page.logs.iter().map(|log| B256::from_slice(&log.log.as_ref().unwrap().data)));
         if page.next_page_token.is_empty() {
             return hashes;
         }

@@ -81,9 +81,9 @@ impl Cluster {
                 self.links.push((Way::GatewaysToCheckers, link));
                 launch
             }
-            Role::Gateway => {
-                Sapwood::role(&name).flag("--etcd", url(Way::GatewaysToEtcd)).flag("--cache-mb", "8")
-            }
+            Role::Gateway => Sapwood::role(&name)
+                .flag("--etcd", url(Way::GatewaysToEtcd))
+                .flag("--cache-mb", "8"),
             Role::Indexer => Sapwood::role(&name)
                 .flag("--gateway-url", self.get(Role::Gateway, 0).url())
                 .args(["--chain-id", CHAIN, "--index-from", "0", "--segment-blocks", "50"]),

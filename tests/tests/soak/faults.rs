@@ -120,7 +120,9 @@ impl Fault {
                 cluster.hand_over(role).await;
                 cluster.settle().await;
             }
-            Self::Stop(Part::Role(role)) | Self::FullDisk(role) => victim = cluster.leader(role).await,
+            Self::Stop(Part::Role(role)) | Self::FullDisk(role) => {
+                victim = cluster.leader(role).await
+            }
             Self::Backend(_) => victim = rng.random_range(0..3),
             _ => {}
         }

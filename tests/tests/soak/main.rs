@@ -33,7 +33,8 @@ async fn the_nine_guarantees_hold_under_faults() {
     faults::survive_full_disks();
     let (length, seed) = (number("SOAK_SECONDS"), number("SOAK_SEED").unwrap_or(1));
     let (mut rng, only) = (ChaCha8Rng::seed_from_u64(seed), env::var("SOAK_ONLY").ok());
-    let mut faults = if length.or(only.as_ref().map(|_| 0)).is_some() { Fault::all() } else { Fault::few() };
+    let mut faults =
+        if length.or(only.as_ref().map(|_| 0)).is_some() { Fault::all() } else { Fault::few() };
     faults.retain(|fault| only.as_ref().is_none_or(|text| format!("{fault:?}").contains(text)));
     assert!(!faults.is_empty(), "no fault has that name");
 

@@ -24,13 +24,15 @@ impl Usage {
     pub(crate) fn judge(&self) -> Vec<String> {
         let mut breaches = Vec::new();
         for ((name, _), samples) in self.0.iter().filter(|(_, life)| life.len() >= LONG_LIFE) {
-            for (column, (unit, slack)) in [("MB", 8), ("descriptors", 16)].into_iter().enumerate() {
+            for (column, (unit, slack)) in [("MB", 8), ("descriptors", 16)].into_iter().enumerate()
+            {
                 let median = |quarter: &[[u64; 2]]| {
                     let mut values: Vec<_> = quarter.iter().map(|sample| sample[column]).collect();
                     values.sort_unstable();
                     values[values.len() / 2]
                 };
-                let quarters: Vec<_> = samples.chunks(samples.len().div_ceil(4)).map(median).collect();
+                let quarters: Vec<_> =
+                    samples.chunks(samples.len().div_ceil(4)).map(median).collect();
                 println!("{name}: {quarters:?} {unit}");
                 if quarters[3] > quarters[1] * 9 / 8 + slack {
                     breaches.push(format!("{name} keeps growing: {quarters:?} {unit}"));

@@ -43,7 +43,8 @@ pub(crate) fn judge(history: &History) -> Vec<String> {
 
 impl History {
     fn faults_during<'a>(&'a self, read: &'a Read) -> impl Iterator<Item = Fault> + 'a {
-        let overlaps = |period: &&Period| period.began <= read.answered && read.asked <= period.ended;
+        let overlaps =
+            |period: &&Period| period.began <= read.answered && read.asked <= period.ended;
         self.periods.iter().filter(overlaps).map(|period| period.fault)
     }
 
@@ -67,10 +68,14 @@ impl History {
 
     fn reads_where(&self, wrong: impl Fn(&Read) -> bool) -> Vec<String> {
         let describe = |read: &Read| {
-            let (faults, took) = (self.faults_during(read).collect::<Vec<_>>(), read.answered - read.asked);
-            let blocks = |blocks: &Vec<BlockRef>| blocks.iter().map(BlockRef::to_string).collect::<Vec<_>>();
+            let (faults, took) =
+                (self.faults_during(read).collect::<Vec<_>>(), read.answered - read.asked);
+            let blocks =
+                |blocks: &Vec<BlockRef>| blocks.iter().map(BlockRef::to_string).collect::<Vec<_>>();
             let (Read { gateway, wanted, .. }, outcome) = (read, read.outcome.as_ref().map(blocks));
-            format!("in {faults:?}, gateway {gateway} took {took:.0?} and gave {outcome:?} for {wanted:?}")
+            format!(
+                "in {faults:?}, gateway {gateway} took {took:.0?} and gave {outcome:?} for {wanted:?}"
+            )
         };
         self.reads.iter().filter(|read| wrong(read)).map(describe).collect()
     }
@@ -112,7 +117,8 @@ fn read_your_writes(history: &History) -> Vec<String> {
         let spares_roles = |fault| matches!(fault, Fault::DeepReorg | Fault::ReorgBelowFinality);
         let around = (read.asked - PATIENCE, read.answered + PATIENCE);
         history.faults_during(read).all(spares_roles)
-            || !history.was_struck(read) && !(0..2).any(|g| history.complained(g, around.0, around.1))
+            || !history.was_struck(read)
+                && !(0..2).any(|g| history.complained(g, around.0, around.1))
     };
     let mut cases = history.reads_where(|read| match read.wanted {
         Wanted::Written(block) => below(read, block) && (read.gateway == 0 || healthy(read)),
@@ -125,7 +131,8 @@ fn read_your_writes(history: &History) -> Vec<String> {
         });
         let heads: Vec<_> = heads.collect();
         for read in &heads {
-            let earlier = heads[..heads.partition_point(|other| other.answered < read.asked)].last();
+            let earlier =
+                heads[..heads.partition_point(|other| other.answered < read.asked)].last();
             if let Some(seen) = earlier.map(|earlier| blocks(earlier)[0])
                 && below(read, seen)
                 && !history.was_struck(read)
@@ -138,14 +145,18 @@ fn read_your_writes(history: &History) -> Vec<String> {
 }
 
 fn quorum(history: &History) -> Vec<String> {
-    let withheld = |period: &&Period| matches!(period.fault, Fault::Backend(Vice::Lags | Vice::Forks));
+    let withheld =
+        |period: &&Period| matches!(period.fault, Fault::Backend(Vice::Lags | Vice::Forks));
     let events = history.events.iter().filter(|event| event.step == Step::New);
     let wrong = events.filter(|event| {
         let early = |period: &Period| {
             let born = history.lives[&event.block.hash].born;
-            born > period.struck && event.block.number > period.height && event.at < period.struck + PATIENCE
+            born > period.struck
+                && event.block.number > period.height
+                && event.at < period.struck + PATIENCE
         };
-        !history.lives.contains_key(&event.block.hash) || history.periods.iter().filter(withheld).any(early)
+        !history.lives.contains_key(&event.block.hash)
+            || history.periods.iter().filter(withheld).any(early)
     });
     wrong.map(|event| format!("{} was confirmed while a member lacked it", event.block)).collect()
 }

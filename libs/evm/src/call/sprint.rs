@@ -24,7 +24,8 @@ pub(super) fn sprint(interpreter: &mut Interpreter, costs: &GasTable, floor: u64
     let modern = runtime_flag.spec_id().is_enabled_in(SpecId::SHANGHAI);
     let (Some(jumps), true) = (bytecode.legacy_jump_table(), modern) else { return };
     // Nothing takes the address of this copy, not even to drop it, so its length stays in a register.
-    let (code, mut words) = (bytecode.bytes_slice(), ManuallyDrop::new(mem::take(stack.data_mut())));
+    let (code, mut words) =
+        (bytecode.bytes_slice(), ManuallyDrop::new(mem::take(stack.data_mut())));
     let (mut pc, mut spare) = (bytecode.pc(), gas.remaining().saturating_sub(floor));
     let allowed = spare;
     while let Some(&opcode) = code.get(pc)

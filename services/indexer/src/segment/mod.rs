@@ -202,7 +202,8 @@ impl Segments {
             serde_json::from_slice(&get(self.manifest_path(ours)).await?).ok()?;
         let file = get(self.file_path(ours)).await?;
         let same = Manifest { parts: theirs.parts.clone(), ..ours.clone() } == theirs;
-        (same && theirs.parts.len() == ours.parts.len() && theirs.describes(&file)).then_some(theirs)
+        (same && theirs.parts.len() == ours.parts.len() && theirs.describes(&file))
+            .then_some(theirs)
     }
 }
 

@@ -3,6 +3,7 @@
 //! the list of the keys that it wrote, is kept. A State node drops older versions with the journal.
 
 use std::{
+    cmp::Reverse,
     ops::Bound,
     path::Path,
     sync::{
@@ -33,6 +34,8 @@ const FORMAT: u32 = 1;
 const WATERMARK: &str = "watermark";
 /// What `BLOCKHASH` can reach.
 const ANCESTORS: u64 = 256;
+/// How many blocks' keys are sorted and pruned at a time.
+const SETTLED_TOGETHER: usize = 64;
 const ACCOUNT: u8 = 0;
 const SLOT: u8 = 1;
 
@@ -273,8 +276,12 @@ impl Disk {
     /// Adds blocks above the last, and lets go of what finality has made needless.
     pub(crate) fn append(&self, layers: &[Arc<Layer>], watermark: Watermark) -> Result<()> {
         self.store.write_blocking(|txn| {
+            let changes = layers.iter().map(|layer| (layer.link().number, &***layer));
+            self.put_state(txn, changes)?;
             for layer in layers {
-                let keys = self.put_state(txn, layer.link().number, layer)?;
+                let accounts = layer.accounts.keys().map(account_key);
+                let keys = accounts.chain(layer.slots.keys().map(slot_key));
+                let keys: Vec<OwnedBytes> = keys.map(|key| key.to_vec().into()).collect();
                 self.journals.put(txn, &layer.link().number, &alloy_rlp::encode(keys))?;
                 self.put_header(txn, layer.link().id(), &layer.block.json)?;
             }
@@ -292,7 +299,7 @@ impl Disk {
                 self.versions.clear(txn)?;
                 self.code.clear(txn)?;
             }
-            self.put_state(txn, number, part).map(drop)
+            self.put_state(txn, [(number, part)].into_iter())
         })
     }
 
@@ -328,31 +335,34 @@ impl Disk {
         })
     }
 
-    fn put_state(
+    /// Writes in the order of the keys, whichever block each is from, so that a page is visited once.
+    fn put_state<'a>(
         &self,
         txn: &mut RwTxn<'_>,
-        number: u64,
-        layer: &Changes,
-    ) -> Result<Vec<OwnedBytes>> {
-        let mut rows = Vec::new();
-        for (address, account) in &layer.accounts {
-            let wiped_at = match layer.wiped.contains(address) {
-                true => number,
-                false => self.account(txn, address, number)?.wiped_at,
-            };
-            rows.push((account_key(address), Row { account: *account, wiped_at }.encode()));
+        blocks: impl Iterator<Item = (u64, &'a Changes)>,
+    ) -> Result<()> {
+        let (mut accounts, mut slots) = (Vec::new(), Vec::new());
+        for (number, changes) in blocks {
+            let each = changes.accounts.iter();
+            accounts.extend(each.map(|(key, new)| (key, number, new, changes.wiped.contains(key))));
+            slots.extend(changes.slots.iter().map(|(key, value)| (key, Reverse(number), value)));
+            for (hash, code) in &changes.code {
+                self.code.put(txn, hash.as_slice(), code.original_byte_slice())?;
+            }
         }
-        rows.extend(
-            layer.slots.iter().map(|(key, value)| (slot_key(key), value.to_be_bytes_trimmed_vec())),
-        );
-        rows.sort_unstable();
-        for (key, value) in &rows {
-            self.versions.put(txn, &versioned(key, number), value)?;
+        accounts.sort_unstable_by_key(|(address, number, ..)| (*address, *number));
+        slots.sort_unstable();
+        for (address, number, &account, wiped) in accounts {
+            let wiped_at =
+                if wiped { number } else { self.account(txn, address, number)?.wiped_at };
+            let row = Row { account, wiped_at }.encode();
+            self.versions.put(txn, &versioned(&account_key(address), number), &row)?;
         }
-        for (hash, code) in &layer.code {
-            self.code.put(txn, hash.as_slice(), code.original_byte_slice())?;
+        for (key, Reverse(number), value) in slots {
+            let value = value.to_be_bytes_trimmed_vec();
+            self.versions.put(txn, &versioned(&slot_key(key), number), &value)?;
         }
-        Ok(rows.into_iter().map(|(key, _)| key.to_vec().into()).collect())
+        Ok(())
     }
 
     fn put_header(&self, txn: &mut RwTxn<'_>, block: BlockId, json: &str) -> Result<()> {
@@ -374,27 +384,41 @@ impl Disk {
 
     /// Makes the blocks up to `through` permanent.
     fn settle(&self, txn: &mut RwTxn<'_>, through: u64) -> Result<()> {
-        while let Some((number, journal)) = self.journals.first(txn)?.filter(|(n, _)| *n <= through)
-        {
-            if !self.keeps_history {
-                self.pruned_below.fetch_max(number, SeqCst);
-                for key in journal_keys(journal)? {
-                    self.prune(txn, &key, number)?;
+        loop {
+            let due = self.journals.range(txn, &(..=through))?.take(SETTLED_TOGETHER);
+            let (mut numbers, mut written) = (Vec::new(), Vec::new());
+            for row in due {
+                let (number, journal) = row?;
+                numbers.push(number);
+                if !self.keeps_history {
+                    written.extend(journal_keys(journal)?.into_iter().map(|key| (key, number)));
                 }
-                number
-                    .checked_sub(ANCESTORS + 1)
-                    .map(|old| self.delete_header(txn, old))
-                    .transpose()?;
             }
-            self.journals.delete(txn, &number)?;
+            if numbers.is_empty() {
+                return Ok(());
+            }
+            for number in numbers {
+                self.journals.delete(txn, &number)?;
+                if !self.keeps_history {
+                    self.pruned_below.fetch_max(number, SeqCst);
+                    let old = number.checked_sub(ANCESTORS + 1);
+                    old.map(|old| self.delete_header(txn, old)).transpose()?;
+                }
+            }
+            written.sort_unstable();
+            written.iter().try_for_each(|(key, number)| self.prune(txn, key, *number))?;
         }
-        Ok(())
     }
 
     /// Removes what block `number`'s version of `key` hides, and that version too if it is nothing.
     fn prune(&self, txn: &mut RwTxn<'_>, key: &[u8], number: u64) -> Result<()> {
         let (own, oldest) = (versioned(key, number), versioned(key, 0));
-        let value = self.versions.get(txn, &own)?.unwrap_or_default();
+        let span = (Bound::Included(&own[..]), Bound::Included(&oldest[..]));
+        let mut versions = self.versions.range(txn, &span)?;
+        // A later wipe, pruned first, may have taken them all.
+        let Some((_, value)) = versions.next().transpose()? else { return Ok(()) };
+        let hides_any = versions.next().is_some();
+        drop(versions);
         let row = (key[32] == ACCOUNT).then(|| Row::decode(value)).transpose()?;
         let is_nothing = row.map_or(value.is_empty(), |row| row.account.is_none());
         if row.is_some_and(|row| row.wiped_at == number) {
@@ -407,7 +431,9 @@ impl Disk {
             }
         }
         let from = if is_nothing { Bound::Included(&own[..]) } else { Bound::Excluded(&own[..]) };
-        self.versions.delete_range(txn, &(from, Bound::Included(&oldest[..])))?;
+        if is_nothing || hides_any {
+            self.versions.delete_range(txn, &(from, span.1))?;
+        }
         Ok(())
     }
 }

@@ -92,7 +92,8 @@ impl Chain {
         if kind == Kind::State {
             import(&config, &chain, genesis, contracts).await;
         }
-        let (stop, metrics) = (CancellationToken::new(), Metrics::register(&mut Default::default()));
+        let (stop, metrics) =
+            (CancellationToken::new(), Metrics::register(&mut Default::default()));
         let no_upstreams = tokio::sync::watch::channel(Vec::new()).1;
         let node = Node::start(config, mesh.clone(), no_upstreams, &metrics, stop.clone());
         let (node, rng) = (node.expect("a node"), ChaCha8Rng::seed_from_u64(contracts));
@@ -125,7 +126,8 @@ impl Chain {
                     0 => (self.contracts.min(20), 200),
                     _ => (self.contracts, u64::MAX / 4),
                 };
-                let (owner, key) = (self.rng.random_range(0..owners), self.rng.random_range(0..keys));
+                let (owner, key) =
+                    (self.rng.random_range(0..owners), self.rng.random_range(0..keys));
                 let slots = [2 * key, 2 * key + 1].map(|slot| (SLOTS + slot, number + 1));
                 diff.storage.extend(writes(owner, slots.into_iter()).storage);
                 diff.accounts.push(AccountDiff {
@@ -163,7 +165,8 @@ async fn import(config: &Config, chain: &ChainKey, genesis: v1::Header, contract
     let (mut parts, mut part) = (Vec::new(), deployed(0));
     for index in order {
         let address_hash = hash_address(contract(index));
-        (part.accounts[0].address_hash, part.storage[0].address_hash) = (address_hash, address_hash);
+        (part.accounts[0].address_hash, part.storage[0].address_hash) =
+            (address_hash, address_hash);
         let rlp = part.to_rlp();
         let digest = keccak256(&rlp);
         objects.put_snapshot(&digest.to_string(), rlp.into()).await.expect("a part");

@@ -38,7 +38,10 @@ impl Case {
 
     pub(super) fn body(&self, serial: u64) -> String {
         let (method, params) = (self.method, self.params(serial));
-        format!(r#"{{"jsonrpc":"2.0","id":{},"method":"{method}","params":{params}}}"#, serial & 255)
+        format!(
+            r#"{{"jsonrpc":"2.0","id":{},"method":"{method}","params":{params}}}"#,
+            serial & 255
+        )
     }
 
     pub(super) fn typed(&self, serial: u64) -> Option<Typed> {
@@ -125,7 +128,12 @@ pub(super) fn all(receipt: &Value) -> Vec<Case> {
         ("eth_getTransactionByHash", "", transaction.clone(), 200),
         ("eth_getTransactionReceipt", "", transaction, 200),
         ("debug_getRawBlock", "", json!([number]), 200),
-        ("debug_traceTransaction", "", json!([receipt["transactionHash"], tracer("callTracer")]), 200),
+        (
+            "debug_traceTransaction",
+            "",
+            json!([receipt["transactionHash"], tracer("callTracer")]),
+            200,
+        ),
         ("eth_feeHistory", "", json!(["0x1", number, [50]]), 200),
         ("eth_gasPrice", "", json!([]), 3),
         ("eth_blockNumber", "", json!([]), 3),
