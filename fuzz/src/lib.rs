@@ -38,7 +38,7 @@ fn survives<T: Encoding + PartialEq + Debug>(stored: &[u8]) -> bool {
     let read = codec::decode::<T>(stored);
     let record = read.inspect_err(|error| assert!(error.to_string().contains(T::NAME), "{error}"));
     let again = |record: &T| codec::decode::<T>(&codec::encode(record)?);
-    record.inspect(|record| assert_eq!(again(record).as_ref(), Ok(record))).is_ok()
+    record.inspect(|record| assert_eq!(again(record).expect("a round trip"), *record)).is_ok()
 }
 
 /// The manifest of a snapshot, or of a segment.

@@ -1,6 +1,7 @@
 //! Data that an earlier build stored must keep opening. A fixture is never rewritten: a new format
 //! adds one. Each has the data folder of a demo chain with a snapshot exported into it, the
-//! settings that it ran with, and one step of `sapwood watch`.
+//! settings that it ran with, and one step of `sapwood watch`. A second archive adds the gateway's
+//! cache of metered answers to that folder.
 
 use std::{fs, path::Path, process::Command};
 
@@ -16,10 +17,11 @@ use crate::run;
 
 fn unpack() -> TempDir {
     let dir = tempdir().unwrap();
-    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1.tar.gz");
-    assert!(
-        Command::new("tar").arg("-xzf").arg(file).current_dir(&dir).status().unwrap().success()
-    );
+    for name in ["format-1.tar.gz", "format-1-cache.tar.gz"] {
+        let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name);
+        let unpacked = Command::new("tar").arg("-xzf").arg(file).current_dir(&dir).status();
+        assert!(unpacked.unwrap().success());
+    }
     dir
 }
 
@@ -67,4 +69,17 @@ async fn stored_blocks_segments_views_and_cursors_are_served() {
     .await;
     assert_eq!(sapwood.metric("sapwood_index_segments_rebuilt", "").await, 0);
     assert!(!sapwood.log().contains("begins at") && !sapwood.log().contains("indexing logs from"));
+}
+
+#[tokio::test]
+async fn a_stored_metered_answer_is_served_from_disk() {
+    let dir = unpack();
+    let up = Sapwood::up().data_from(&dir.path().join("data"));
+    let sapwood = up.flag("--budget", "127.0.0.1=1000").start().await;
+    eventually("finality", async || sapwood.status().await.finalized.filter(|b| b.number > 2))
+        .await;
+    let request = Rpc::request(1, "eth_getBlockTransactionCountByNumber", json!(["0x2"]));
+    let reply = sapwood.rpc().post(request.to_string()).await;
+    assert_eq!(reply.json()["result"], "0x2");
+    assert_eq!(reply.headers["x-sapwood-served"], "disk");
 }

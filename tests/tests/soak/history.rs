@@ -89,11 +89,11 @@ pub(crate) struct History {
 impl History {
     pub(crate) fn summary(&self) -> String {
         let Self { periods, lives, canonical, reads, events, .. } = self;
-        let failed = reads.iter().filter(|read| read.outcome.is_err());
+        let failed = reads.iter().filter(|read| read.outcome.is_err() && !self.was_struck(read));
         let (faults, blocks, dropped) = (periods.len(), lives.len(), lives.len() - canonical.len());
         let (failed, reads, events) = (failed.count(), reads.len(), events.len());
         format!(
-            "{faults} faults, {blocks} blocks ({dropped} dropped), {events} steps, {reads} reads ({failed} failed)"
+            "{faults} faults, {blocks} blocks ({dropped} dropped), {events} steps, {reads} reads ({failed} refused by a running gateway)"
         )
     }
 }

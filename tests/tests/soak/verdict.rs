@@ -49,7 +49,7 @@ impl History {
     }
 
     /// Whether the gateway that was asked was itself dead or stopped.
-    fn was_struck(&self, read: &Read) -> bool {
+    pub(crate) fn was_struck(&self, read: &Read) -> bool {
         let part = Part::Role(Role::Gateway);
         let strikes = |fault| fault == Fault::Kill(part) || fault == Fault::Stop(part);
         read.gateway == 1 && self.faults_during(read).any(strikes)

@@ -18,7 +18,7 @@ use crate::{
 
 const FIRST_READ: usize = 256;
 /// The most blocks applied in one step.
-const STEP: usize = 64;
+const STEP: usize = 256;
 /// How many heights of a long gap are resolved at a time. A fork among them that nobody has marked
 /// is undone by the next stretch, so only blocks [`REVERSIBLE`] below its end count as final.
 const STRETCH: u64 = 512;
