@@ -44,10 +44,10 @@ fn start(command: Command, layered: &Layered) -> Result<()> {
     }
     sapwood_upstream::tls::install_provider();
     let traces = command.settings().map(tracing_export::start).transpose()?.flatten();
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let runtime = match command.settings().map_or(1, |s| s.threads.map_or(cores, usize::from)) {
-        1 => Builder::new_current_thread().enable_all().build(),
-        threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
+    let runtime = match command.settings().map(|settings| settings.threads) {
+        Some(None) => Builder::new_multi_thread().enable_all().build(),
+        Some(Some(n)) => Builder::new_multi_thread().worker_threads(n.into()).enable_all().build(),
+        None => Builder::new_current_thread().enable_all().build(),
     }?;
     let outcome = runtime.block_on(async {
         match command {

@@ -27,6 +27,7 @@ pub fn record(input: &[u8]) -> bool {
         survives::<v1::HaltRecord>,
         survives::<v1::RoutingRecord>,
         survives::<v1::Header>,
+        survives::<v1::BlockLogs>,
         survives::<BlockValidation>,
         survives::<Execution>,
     ];

@@ -115,9 +115,11 @@ impl Chains {
         let mut listed = configured.clone();
         for (key, entry) in &entries.keys {
             match keys::split(key) {
-                Some((chain, keys::VERSION)) => {
-                    table.current.extend(versioned(chain.id, &entry.value).map(|v| (chain.id, v)));
-                }
+                Some((chain, keys::VERSION)) => match versioned(chain.id, &entry.value) {
+                    Some(current) => drop(table.current.insert(chain.id, current)),
+                    None if entry.value.trim_ascii().is_empty() => {}
+                    None => tracing::warn!("the registry key {key:?} names no version"),
+                },
                 Some((chain, name)) if shows_a_chain(name) => drop(listed.insert(chain)),
                 _ => {}
             }

@@ -64,6 +64,11 @@ impl ChainState {
             None => {}
         }
         records.unreadable.iter().cloned().for_each(&mut degraded);
+        for (key, node) in &records.nodes {
+            if let Err(error) = sapwood_upstream::Member::from_record(node) {
+                degraded(format!("the registered node {key:?} has no usable address: {error}"));
+            }
+        }
         let mined = UNIX_EPOCH.checked_add(Duration::from_secs(view.chain.tip().timestamp));
         let limit = self.config.load().max_head_age;
         if mined.and_then(|at| SystemTime::now().duration_since(at).ok()) > Some(limit) {

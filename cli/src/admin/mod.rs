@@ -115,8 +115,7 @@ pub(crate) fn starting<B>(request: &Request<B>) -> Response<Body> {
 
 /// A refusal in the caller's own protocol.
 fn refuse<B>(request: &Request<B>, code: StatusCode, status: Status) -> Response<Body> {
-    let kind = request.headers().get(header::CONTENT_TYPE);
-    match kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+    match sapwood_upstream::is_grpc(request) {
         true => status.into_http(),
         false => plain(code, status.message()),
     }

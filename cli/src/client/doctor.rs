@@ -44,7 +44,8 @@ impl Doctor {
         let head = client.block(BlockQuery::Latest).await.map_err(|error| failed(&error))?;
         let (head, took) = (head.ok_or_else(|| failed(&"it has no head"))?, asked.elapsed());
         let version = client.query::<String>("web3_clientVersion", json!([])).await;
-        say("node", &format!("{endpoint}, {:.100}", version.as_deref().unwrap_or("unnamed")))?;
+        let version = endpoint.scrub(version.as_deref().unwrap_or("unnamed"));
+        say("node", &format!("{endpoint}, {version:.100}"))?;
         say("chain", &format!("{chain}, which clients would reach at /{chain}"))?;
         let age = UNIX_EPOCH.elapsed()?.as_secs().saturating_sub(head.timestamp);
         say("head", &format!("block {}, {age} s old, read in {took:.0?}", head.number))?;

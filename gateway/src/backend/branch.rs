@@ -1,13 +1,18 @@
 //! Asks a backend which block it has at a height, once for all the calls that wait to know.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use sapwood_chain::BlockRef;
 use sapwood_upstream::{BlockQuery, QueryError};
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 
 use super::Backend;
+
+const PATIENCE: Duration = Duration::from_millis(50);
 
 type Found = Result<Option<BlockRef>, QueryError>;
 /// When the backend was last asked, and what it said.
@@ -27,11 +32,15 @@ impl Backend {
             }
             checks.entry(number).or_default().clone()
         });
-        let mut last = check.lock().await;
+        let client = self.for_clients();
+        let ask = || client.block(BlockQuery::Number(number));
+        // A question that is stuck holds up only the call that put it.
+        let Ok(mut last) = timeout(self.latency() * 3 + PATIENCE, check.lock()).await else {
+            return ask().await;
+        };
         if let Some((_, found)) = last.as_ref().filter(|(asked, _)| *asked > began) {
             return found.clone();
         }
-        let (asked, client) = (Instant::now(), self.for_clients());
-        last.insert((asked, client.block(BlockQuery::Number(number)).await)).1.clone()
+        last.insert((Instant::now(), ask().await)).1.clone()
     }
 }

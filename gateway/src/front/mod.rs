@@ -34,9 +34,7 @@ async fn dispatch(
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Infallible> {
     let headers = request.headers();
-    let is_grpc = headers
-        .get(header::CONTENT_TYPE)
-        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+    let is_grpc = sapwood_upstream::is_grpc(&request);
     let origin = chains.config.load().access.allowed_origin(headers).cloned();
     let mut response = match *request.method() {
         Method::POST if is_grpc => Box::pin(grpc::route(chains, request)).await,

@@ -56,6 +56,7 @@ struct Follower {
     publisher: Stall<Option<BlockId>>,
     checker: Stall<Option<BlockId>>,
     number: Stall<u64>,
+    stranded: Stall<Option<BlockId>>,
     /// The bare number last seen, and the backends' height at that time.
     number_seen: Option<(u64, u64)>,
     finality_asked: Option<Instant>,
@@ -69,6 +70,7 @@ pub(crate) async fn run(state: Arc<ChainState>) {
         publisher: Stall::default(),
         checker: Stall::default(),
         number: Stall::default(),
+        stranded: Stall::default(),
         number_seen: None,
         finality_asked: None,
     };
@@ -100,7 +102,10 @@ impl Follower {
         }
 
         let heads: Vec<_> = heads.iter().map(|head| head.id()).collect();
-        let source = self.source(&heads, common, ready);
+        let mut source = self.source(&heads, common, ready);
+        if self.is_stranded(&voters) && !matches!(source, Source::Backends(_)) {
+            source = Source::Backends("confirmation is behind a reorg".to_owned());
+        }
         let number = match &source {
             _ if state.halt.load().is_some() => None,
             Source::Backends(_) if starting => return,
@@ -117,7 +122,8 @@ impl Follower {
         let held = |voter: &Arc<Backend>| voter.status().held.map(|held| held.number);
         if let Some(number) = number
             && (chain.is_none_or(|chain| number > chain.tip().number)
-                || voters.iter().any(|voter| held(voter) < Some(number)) && self.has_fork(&voters))
+                || voters.iter().any(|voter| held(voter) < Some(number))
+                    && self.forked(&voters) > 0)
             && let Some(agreed) = branch::agree(&voters, number, chain).await
             && let Err(error) = branch::adopt(&state, &agreed).await
         {
@@ -136,13 +142,22 @@ impl Follower {
         }
     }
 
-    /// Whether some voter's head is on another branch than the chain.
-    fn has_fork(&self, voters: &[Arc<Backend>]) -> bool {
+    /// How many voters' heads are on another branch than the chain.
+    fn forked(&self, voters: &[Arc<Backend>]) -> usize {
         let view = self.state.view.load();
         let tip = view.as_ref().map_or(0, |view| view.chain.tip().number);
-        voters.iter().map(|voter| voter.status()).any(|status| {
+        let forked = voters.iter().map(|voter| voter.status()).filter(|status| {
             status.held.map(|held| held.number) < status.latest.map(|head| head.number.min(tip))
-        })
+        });
+        forked.count()
+    }
+
+    /// Whether a reorg has left the head on no backend, for a good part of the time that calls wait.
+    fn is_stranded(&mut self, voters: &[Arc<Backend>]) -> bool {
+        let tip = self.state.view.load().as_ref().map(|view| view.chain.tip().id());
+        let lost = voters.iter().all(|voter| voter.status().held != tip)
+            && self.forked(voters) * 2 > voters.len();
+        self.stranded.observe(tip, lost) > self.state.config.load().block_wait / 3
     }
 
     fn source(&mut self, heads: &[BlockId], common: u64, ready: bool) -> Source {

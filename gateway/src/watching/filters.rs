@@ -178,9 +178,10 @@ async fn sweep(chain: Arc<ChainState>) {
         if let Ok(entries) = registry.list(&prefix).await {
             let mut kept = 0;
             for (key, entry) in &entries.keys {
-                if let Ok(filter) = codec::decode::<FilterRecord>(&entry.value)
-                    && filter.polled_at + IDLE > now()
-                {
+                let read = codec::decode::<FilterRecord>(&entry.value);
+                let refused = |error: &_| tracing::warn!("a filter is left as it is: {error}");
+                let Ok(filter) = read.inspect_err(refused) else { continue };
+                if filter.polled_at + IDLE > now() {
                     kept += weight(&filter.criteria);
                     continue;
                 }

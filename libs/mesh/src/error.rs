@@ -44,7 +44,7 @@ pub enum Error {
 }
 
 /// Runs `work` where it may block.
-pub(crate) async fn blocking<T: Send + 'static, E: From<Error> + Send + 'static>(
+pub async fn blocking<T: Send + 'static, E: From<Error> + Send + 'static>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, E> {
     match tokio::task::spawn_blocking(work).await {

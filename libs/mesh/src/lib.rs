@@ -26,7 +26,7 @@ pub use config::{
 };
 pub use directory::{ChainRecords, Directory};
 pub use election::{Election, Leadership};
-pub use error::{Error, Result};
+pub use error::{Error, Result, blocking};
 pub use heed;
 pub use kafka::usage::UsageTopic;
 pub use log::{Log, LogWriter, Record, Tail};

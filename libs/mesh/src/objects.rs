@@ -75,8 +75,14 @@ impl Objects {
     }
 
     async fn get<T: codec::Encoding>(&self, hash: B256, kind: &str) -> Result<Option<T>> {
-        let bytes = read(&*self.inner, &self.path(hash, kind), T::NAME).await?;
-        bytes.map(|bytes| codec::decode(&bytes)).transpose()
+        let path = self.path(hash, kind);
+        let found = read(&*self.inner, &path, T::NAME).await;
+        let decoded = found.and_then(|found| found.map(|bytes| codec::decode(&bytes)).transpose());
+        // Most callers go on without it, by asking a backend.
+        if let Err(error @ Error::Decode { .. }) = &decoded {
+            tracing::warn!("the object {path} is refused: {error}");
+        }
+        decoded
     }
 
     fn path(&self, hash: B256, kind: &str) -> Path {

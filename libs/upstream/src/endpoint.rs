@@ -48,8 +48,10 @@ impl FromStr for Endpoint {
             return Err(EndpointError::Scheme);
         }
         let url = Url::parse(text).map_err(EndpointError::Syntax)?;
+        let written = url.query().unwrap_or_default().split('&');
         let parts = (url.path().split('/').map(Cow::from))
             .chain(url.query_pairs().map(|(_, value)| value))
+            .chain(written.map(|pair| pair.split_once('=').map_or(pair, |pair| pair.1).into()))
             .chain([url.username().into(), url.password().unwrap_or_default().into()]);
         let secrets = parts.filter(|part| part.len() >= SHORTEST_KEY).map(Into::into).collect();
         let mut endpoint = Self { url, id: String::new(), secrets, local: None };

@@ -29,6 +29,6 @@ pub use node::{LocalNode, NODE_VERSION_PREFIX};
 pub use queries::{BlockQuery, QueryError};
 pub use rate::Allowance;
 pub use reply::{Reply, RpcError, TransportError, present};
-pub use server::JsonRpcServer;
+pub use server::{JsonRpcServer, is_grpc};
 pub use state::StateValues;
 pub use ws::Subscription;

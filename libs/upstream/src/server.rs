@@ -13,6 +13,12 @@ const MAX_REQUEST_BYTES: u32 = 32 << 20;
 const MAX_REPLY_BYTES: u32 = 256 << 20;
 const MAX_REQUESTS: u32 = 16_384;
 
+/// Whether a request is for gRPC.
+pub fn is_grpc<B>(request: &Request<B>) -> bool {
+    let kind = request.headers().get(header::CONTENT_TYPE);
+    kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
 /// Methods that only read. Clones share them.
 #[derive(Clone)]
 pub struct JsonRpcServer {

@@ -29,6 +29,7 @@ pub(crate) struct Blocks {
     canonical: Table<Height, Bytes>,
     meta: Table<Str, Bytes>,
     retain: u64,
+    chain_id: u64,
     /// Held through each fold, so that one whose caller has gone cannot land after the next.
     turn: Arc<Mutex<()>>,
 }
@@ -74,6 +75,7 @@ impl Blocks {
             meta: store.table("meta")?,
             store,
             retain,
+            chain_id: chain.id,
             turn: Arc::default(),
         })
     }
@@ -115,6 +117,12 @@ impl Blocks {
             self.canonical.delete_range(txn, &(kept..))?;
         }
         for record in records {
+            if record.chain_id != self.chain_id {
+                let (found, own) = (record.chain_id, self.chain_id);
+                let reason =
+                    format!("the confirmed log of chain {own} has a record of chain {found}");
+                return Err(Error::Refused(reason));
+            }
             let Some(block) = &record.block else { continue };
             let id =
                 BlockId { number: block.number, hash: parse_hash(&block.hash).map_err(damaged)? };

@@ -7,7 +7,7 @@ use alloy_primitives::{B256, keccak256};
 use prost::Message;
 use sapwood_chain::{BlockId, BlockRef, Chain, ChainKey, hash_bytes, json};
 use sapwood_evm::StateDiff;
-use sapwood_mesh::{Error, Objects, Result};
+use sapwood_mesh::{Error, Objects, Result, blocking};
 use sapwood_sdk::v1::SnapshotManifest;
 use tokio::runtime::Handle;
 
@@ -25,17 +25,11 @@ fn refuse(reason: impl ToString) -> Error {
     Error::Refused(reason.to_string())
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce(Handle) -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let runtime = Handle::current();
-    tokio::task::spawn_blocking(|| work(runtime)).await.map_err(refuse)?
-}
-
 /// Stores the state of the last final block in a stopped node's store, and returns that block.
 pub async fn export(config: &Config, objects: Objects) -> Result<BlockId> {
     let disk = Disk::open(&config.data_dir, &objects.chain, config.kind == Kind::Archive)?;
-    blocking(move |runtime| {
+    let runtime = Handle::current();
+    blocking(move || {
         let txn = disk.snapshot()?;
         let (lowest, tip) =
             disk.reach(&txn)?.ok_or_else(|| refuse("this node's store is empty"))?;
@@ -77,7 +71,8 @@ pub async fn import(config: &Config, objects: Objects) -> Result<BlockId> {
     let (SnapshotManifest { headers, parts, .. }, chain) = read_manifest(&stored, &objects.chain)?;
     let block = *chain.tip();
     let disk = Arc::new(Disk::open(&config.data_dir, &objects.chain, false)?);
-    blocking(move |runtime| {
+    let runtime = Handle::current();
+    blocking(move || {
         if disk.reach(&*disk.snapshot()?)?.is_some() {
             return Err(refuse("this node's store is not empty"));
         }

@@ -91,7 +91,8 @@ impl Tail {
             let record: PublishedRecord = match codec::decode(value) {
                 Ok(record) => record,
                 Err(error) => {
-                    unreadable = Some((offset, error));
+                    tracing::warn!("passed over record {offset}: {error}");
+                    unreadable = Some(error);
                     continue;
                 }
             };
@@ -102,10 +103,8 @@ impl Tail {
             tail.finalized = finalized.or(tail.finalized);
             tail.epoch = tail.epoch.max(record.epoch);
         }
-        match (unreadable, tip) {
-            (Some((_, error)), None) => return Err(error),
-            (Some((offset, error)), _) => tracing::warn!("passed over record {offset}: {error}"),
-            (None, _) => {}
+        if let (Some(error), None) = (unreadable, tip) {
+            return Err(error);
         }
         for block in tip.into_iter().flat_map(|tip| tree.ancestry(tip)) {
             tail.blocks.push_front(*block);

@@ -15,8 +15,10 @@ use tokio::net::TcpListener;
 
 /// The function that takes 50 ms, and its result.
 pub(crate) const SLOW: &str = "51051051";
-/// The one that returns 20 MB.
+/// The one that returns 20 MB of hex.
 pub(crate) const LARGE: &str = "b16b16b1";
+/// The one that returns 20 MB of small objects, as logs and traces are.
+pub(crate) const LARGE_JSON: &str = "b16b1157";
 
 #[derive(Deserialize)]
 struct Call<'a> {
@@ -42,6 +44,12 @@ pub(crate) async fn start(address: SocketAddr, real: Rpc) {
 fn echo(call: &Call<'_>) -> Option<String> {
     let argument = match call.params.get().split_once(r#""data":"0x"#)?.1.split_at_checked(8)? {
         (SLOW, _) => SLOW,
+        (LARGE_JSON, _) => {
+            let item =
+                format!(r#"{{"index":"0x1f","topics":["0x{LARGE_JSON:0>64}"],"removed":false}},"#);
+            let items = item.repeat(20_000_000 / item.len());
+            return Some(format!(r#"{{"jsonrpc":"2.0","id":{},"result":[{items}{{}}]}}"#, call.id));
+        }
         (LARGE, _) => &LARGE.repeat(20_000_000 / LARGE.len()),
         (_, rest) => rest.get(..64)?,
     };

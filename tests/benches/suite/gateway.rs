@@ -54,7 +54,12 @@ pub(crate) async fn run(options: &Options) {
     };
     for workload in [
         Workload {
-            name: "A 20 MB reply",
+            name: "A 20 MB reply of objects",
+            connections: 1,
+            make: Box::new(move |serial| special(echo::LARGE_JSON, serial)),
+        },
+        Workload {
+            name: "A 20 MB reply of hex",
             connections: 1,
             make: Box::new(move |serial| special(echo::LARGE, serial)),
         },

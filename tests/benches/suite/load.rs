@@ -88,7 +88,8 @@ impl Connection {
                 }
             },
         }
-        let right = memmem::find(&self.buffer, expected.as_bytes()).is_some();
+        let holds = |text: &str| memmem::find(&self.buffer, text.as_bytes()).is_some();
+        let right = holds(&expected) && !holds(r#""error":{"#);
         assert!(right, "{body:.300} gave {:.300}", String::from_utf8_lossy(&self.buffer));
         expected != crate::echo::SLOW
     }

@@ -47,7 +47,7 @@ pub(crate) async fn run(options: &Options) {
     println!("\nCPU µs a call, and geth's over that; gRPC is beside geth's HTTP\n");
     println!("| Method | HTTP | Batch of {BATCH} | WebSocket | gRPC |\n|---|---|---|---|---|");
     let (pids, time) =
-        ([sapwood.pid(), geth.pid()], Duration::from_secs_f64(options.seconds / 40.0));
+        ([sapwood.pid(), geth.pid()], Duration::from_secs_f64(options.seconds / 20.0));
     for case in cases::all(&receipt).iter().filter(|case| options.wants(&case.name())) {
         let expected = opening(&sapwood.rpc(), case).await.expect("an answer");
         let geth_has = opening(&geth.rpc(), case).await.inspect(|its| assert_eq!(*its, expected));
@@ -64,6 +64,7 @@ pub(crate) async fn run(options: &Options) {
                 (used() - before) * 1e6 / count as f64
             };
             let (mut ours, mut theirs) = (Samples::default(), Samples::default());
+            cost(&sapwood.url(), interface, &pids).await;
             for _ in 0..options.rounds {
                 ours.0.push(cost(&sapwood.url(), interface, &pids).await);
                 if geth_has.is_some() {
@@ -79,7 +80,7 @@ pub(crate) async fn run(options: &Options) {
         println!("| {} | {} |", case.name(), cells.join(" | "));
         if options.profile && options.only.is_some() {
             let url = sapwood.url();
-            profile(sapwood.pid(), drive(&url, Interface::Http, case, &expected, time * 40)).await;
+            profile(sapwood.pid(), drive(&url, Interface::Http, case, &expected, time * 20)).await;
         }
     }
 }

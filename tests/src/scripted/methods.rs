@@ -49,6 +49,9 @@ impl Node<'_> {
             "eth_syncing" => json!(false),
             "eth_blockNumber" => json!(U64::from(self.height())),
             "eth_gasPrice" | "eth_maxPriorityFeePerGas" => json!("0x7"),
+            "eth_call" if params[0].get("echo").is_some() => {
+                json!({ "blockHash": state(1)?.hash, "echo": params[0]["echo"] })
+            }
             "eth_call" | "eth_getCode" => json!(state(1)?.hash),
             "eth_getStorageAt" => json!(state(2)?.hash),
             "eth_getBalance" => json!(U256::from_be_bytes(state(1)?.hash.0)),

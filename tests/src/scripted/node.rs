@@ -38,7 +38,8 @@ struct Server {
 /// State queries reveal their block. `eth_call`, `eth_getCode`, `eth_getStorageAt` and
 /// `eth_getBalance` answer with its hash, and proofs, access lists and call traces with
 /// `{"blockHash": …}`: see [`ScriptedChain::source_of`]. `eth_getTransactionCount` and
-/// `eth_estimateGas` answer with its number. Any bytes pass as a raw transaction.
+/// `eth_estimateGas` answer with its number. A call with an `echo` member gets it back beside `blockHash`.
+/// Any bytes pass as a raw transaction.
 pub struct ScriptedNode {
     server: Arc<Server>,
     listener: Listener,

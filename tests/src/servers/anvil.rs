@@ -2,10 +2,12 @@
 
 use std::{
     net::SocketAddr,
+    path::PathBuf,
     sync::atomic::{AtomicU64, Ordering},
 };
 
 use alloy_primitives::{Address, B256, Bytes, U64, address};
+use flate2::read::GzDecoder;
 use sapwood_chain::BlockRef;
 use serde_json::{Value, json};
 
@@ -81,6 +83,17 @@ impl Anvil {
     /// A client of it.
     pub fn rpc(&self) -> Rpc {
         Rpc::new(self.url())
+    }
+
+    /// Writes its genesis file. It must have mined nothing yet.
+    pub async fn genesis_file(&self) -> PathBuf {
+        let dump = self.rpc().call("anvil_dumpState", json!([])).await;
+        let packed: Bytes = serde_json::from_value(dump).expect("a dump");
+        let dump: Value = serde_json::from_reader(GzDecoder::new(&packed[..])).expect("a dump");
+        let genesis = json!({ "config": { "chainId": Self::CHAIN_ID }, "alloc": dump["accounts"] });
+        let path = self.dir().join("genesis.json");
+        std::fs::write(&path, genesis.to_string()).expect("a file");
+        path
     }
 
     /// Its head.

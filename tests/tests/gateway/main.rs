@@ -11,6 +11,7 @@ mod filters;
 mod limits;
 mod metered;
 mod operating;
+mod overload;
 mod pools;
 mod proxy;
 mod routing;

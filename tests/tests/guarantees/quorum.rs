@@ -95,3 +95,22 @@ async fn confirmed_blocks_are_looked_up_by_height_and_hash_after_a_reorg_and_a_r
     let request = v1::GetBlockByHeightRequest { chain, number: dropped.number };
     assert_eq!(client.get_block_by_height(request).await.unwrap_err().code(), Code::NotFound);
 }
+
+#[tokio::test]
+async fn calls_are_answered_while_a_reorg_that_no_backend_survives_waits_for_its_quorum() {
+    let node = ScriptedNode::start(20).await;
+    let (second, stray) = (node.node().await, node.node().await);
+    let nodes = [("--state", &node), ("--state", &second), ("--archive", &stray)];
+    let sapwood = up(&nodes, &[PATIENT, ["--block-wait-ms", "6000"]].concat()).await;
+    let old = node.head();
+    stray.stay_at(node.side_branch(node.block(18), 9));
+    let head = node.fork(1, 2);
+    for serial in 0_u32.. {
+        let call = serde_json::json!([{ "data": format!("{serial:#010x}") }]);
+        match node.source_of(&sapwood.rpc().call("eth_call", call).await) {
+            block if block == head => break,
+            block => assert_eq!(block, old),
+        }
+    }
+    assert_eq!(confirmed(&sapwood).await, Some(old.id().into()));
+}

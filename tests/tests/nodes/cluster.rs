@@ -9,7 +9,7 @@ use sapwood_sdk::v1::{Health, PublishedRecord};
 use sapwood_tests::{Emitter, Etcd, Kafka, Launch, S3, Sapwood, eventually, eventually_eq};
 use serde_json::{Value, json};
 
-use crate::{anvil, genesis_file, served};
+use crate::{anvil, served};
 
 async fn serves(node: &Sapwood, head: BlockRef) {
     let latest =
@@ -21,7 +21,7 @@ async fn serves(node: &Sapwood, head: BlockRef) {
 async fn nodes_start_cold_or_from_a_snapshot_register_themselves_and_serve_a_gateway() {
     let (etcd, kafka, s3, anvil) =
         tokio::join!(Etcd::start(), Kafka::start(), S3::start(), anvil("cancun"));
-    let (genesis, emitter) = (genesis_file(&anvil).await, Emitter::deploy(&anvil).await);
+    let (genesis, emitter) = (anvil.genesis_file().await, Emitter::deploy(&anvil).await);
     let role = |role| -> Launch {
         let launch =
             Sapwood::role(role).flag("--etcd", etcd.url()).flag("--kafka", kafka.brokers());

@@ -7,7 +7,7 @@ use sapwood_chain::BlockRef;
 use sapwood_tests::{Anvil, Sapwood, eventually};
 use serde_json::{Value, json};
 
-use crate::{REVERT, STORE, anvil, genesis_file, served, word};
+use crate::{REVERT, STORE, anvil, served, word};
 
 /// Runs its input as creation code, with CREATE2 and a salt of zero.
 const FACTORY: [u8; 10] = hex!("365f5f375f365f5ff500");
@@ -92,7 +92,7 @@ impl World {
 
 async fn run(fork: &str, keep: &str, seed: u64) {
     let anvil = anvil(fork).await;
-    let genesis = genesis_file(&anvil).await;
+    let genesis = anvil.genesis_file().await;
     let (factory, store) = (anvil.deploy(&FACTORY).await, anvil.deploy(&STORE).await);
     anvil.mine(2).await;
     let up = Sapwood::up()

@@ -41,7 +41,7 @@ async fn on_a_mismatch_the_node_stops_serving_and_the_upstream_and_the_stream_go
 #[tokio::test]
 async fn diffs_come_ready_made_from_a_leafage_write_node() {
     let (anvil, write_node) = (anvil("cancun").await, ScriptedNode::start(0).await);
-    let (genesis, lucky) = (crate::genesis_file(&anvil).await, Address::repeat_byte(7));
+    let (genesis, lucky) = (anvil.genesis_file().await, Address::repeat_byte(7));
     let first = anvil.mine(1).await;
     let source = Rpc::new(anvil.url());
     let mut headers = vec![source.call("eth_getBlockByHash", json!([first.hash, false])).await];
@@ -68,4 +68,28 @@ async fn diffs_come_ready_made_from_a_leafage_write_node() {
     anvil.switch_to(&branch).await;
     sapwood.node_reaches(second).await;
     assert_eq!(sapwood.rpc().call("eth_getBalance", json!([lucky])).await, "0x4d");
+}
+
+#[tokio::test]
+async fn rules_that_a_newer_build_stored_are_refused_and_left_alone() {
+    let anvil = crate::anvil("cancun").await;
+    let up = Sapwood::up().flag("--upstream", anvil.url()).flag("--execute", "on");
+    let mut sapwood = up.start().await;
+    sapwood.node_reaches(anvil.mine(1).await).await;
+    sapwood.kill();
+    let path = sapwood.data_dir().join("31337/objects/inner/31337/rules");
+    let newer = std::fs::read_to_string(&path).unwrap().replace(r#""format":1"#, r#""format":2"#);
+    std::fs::write(&path, &newer).unwrap();
+    sapwood.restart().await;
+    sapwood.rpc().reaches(anvil.mine(1).await).await;
+    sapwood_tests::eventually("the refusal", async || {
+        let problems = sapwood.status().await.problems;
+        problems.iter().any(|text| text.contains("have format 2")).then_some(())
+    })
+    .await;
+    sapwood_tests::eventually_eq("its publication", Some(2), async || {
+        Some(sapwood.status().await.published?.number)
+    })
+    .await;
+    assert_eq!(std::fs::read_to_string(path).unwrap(), newer);
 }

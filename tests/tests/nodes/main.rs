@@ -5,11 +5,9 @@ mod differential;
 mod execution;
 mod methods;
 
-use std::{io::Read, path::PathBuf};
-
-use alloy_primitives::{Bytes, hex};
+use alloy_primitives::hex;
 use sapwood_tests::{Anvil, Rpc, Sapwood};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// With no input it destroys itself, with one word it returns that slot, and with two it sets it.
 const STORE: [u8; 36] =
@@ -22,18 +20,6 @@ async fn anvil(fork: &str) -> Anvil {
         .await
         .one_at_a_time()
         .await
-}
-
-/// Writes the genesis file of an anvil that has mined nothing yet.
-async fn genesis_file(anvil: &Anvil) -> PathBuf {
-    let dump = anvil.rpc().call("anvil_dumpState", json!([])).await;
-    let (packed, mut text) = (serde_json::from_value::<Bytes>(dump).unwrap(), String::new());
-    flate2::read::GzDecoder::new(&packed[..]).read_to_string(&mut text).unwrap();
-    let alloc = &text.parse::<Value>().unwrap()["accounts"];
-    let path = anvil.dir().join("genesis.json");
-    let genesis = json!({ "config": { "chainId": Anvil::CHAIN_ID }, "alloc": alloc });
-    std::fs::write(&path, genesis.to_string()).unwrap();
-    path
 }
 
 /// A call's result or error, and what the gateway says served it.

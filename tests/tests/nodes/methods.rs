@@ -11,7 +11,7 @@ const LOOP: &str = "0x5b5f56";
 
 async fn up(flags: &[&str]) -> (Anvil, Emitter, Sapwood) {
     let anvil = anvil("cancun").await;
-    let (genesis, emitter) = (crate::genesis_file(&anvil).await, Emitter::deploy(&anvil).await);
+    let (genesis, emitter) = (anvil.genesis_file().await, Emitter::deploy(&anvil).await);
     let head = emitter.emit(&anvil, 5).await;
     let up = Sapwood::up().flag("--upstream", anvil.url()).flag("--genesis", genesis);
     let sapwood = up.args(flags).start().await;

@@ -22,8 +22,8 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{CHAIN, Cluster, Role},
-    history::{Event, Read, Recorder, Wanted},
+    cluster::{CHAIN, Cluster, FINALITY, Role},
+    history::{Event, History, Read, Recorder, Wanted},
 };
 
 const BLOCK_TIME: Duration = Duration::from_millis(300);
@@ -91,15 +91,26 @@ impl Client {
         gateway: usize,
         calls: Vec<(&str, Value)>,
     ) -> Result<Vec<BlockRef>, String> {
-        let batch = calls.into_iter().zip(0..).map(|(call, id)| Rpc::request(id, call.0, call.1));
+        let batch =
+            calls.iter().zip(0..).map(|(call, id)| Rpc::request(id, call.0, call.1.clone()));
         let reply = self.rpc(gateway).try_post(Value::from_iter(batch).to_string()).await;
         let replies = reply.map_err(|error| error.to_string())?.json();
-        let block = |reply: &Value| match reply.get("result") {
-            Some(Value::Array(logs)) => Ok(self.recorder.source.source_of(&json!(logs.last()))),
-            Some(result) => Ok(self.recorder.source.source_of(result)),
-            None => Err(reply.to_string()),
-        };
-        replies.as_array().ok_or_else(|| replies.to_string())?.iter().map(block).collect()
+        let list = replies.as_array().ok_or_else(|| replies.to_string())?;
+        let mut blocks = Vec::new();
+        for (id, (_, params)) in calls.iter().enumerate() {
+            let result = replies[id].get("result").ok_or_else(|| replies[id].to_string())?;
+            let logs = result.as_array();
+            if list.len() != calls.len()
+                || replies[id]["id"] != id
+                || result.get("echo") != params[0].get("echo")
+                || logs.is_some_and(|logs| logs.len() != 1)
+            {
+                self.recorder.with(|h| h.mismatches.push(format!("{params} gave {}", replies[id])));
+                return Err("a reply to another question".into());
+            }
+            blocks.push(self.recorder.source.source_of(logs.map_or(result, |logs| &logs[0])));
+        }
+        Ok(blocks)
     }
 
     async fn read(&self, gateway: usize, wanted: Wanted, calls: Vec<(&str, Value)>) {
@@ -111,7 +122,7 @@ impl Client {
     async fn poll(self, reader: u64) {
         for serial in 0_u64.. {
             let calls = vec![
-                ("eth_call", json!([{ "data": format!("0x{reader:02x}{serial:016x}") }, "latest"])),
+                ("eth_call", json!([{ "echo": [reader, serial] }, "latest"])),
                 ("eth_getBalance", json!([CACHED, "latest"])),
                 ("eth_createAccessList", json!([{}])),
                 ("eth_getLogs", json!([{}])),
@@ -148,7 +159,12 @@ impl Client {
 
     async fn follow(self) {
         let (mut start, mut queries) = (Start::FromNumber(1), JoinSet::new());
-        for url in self.gateways.iter().cycle() {
+        let broke = |status: tonic::Status| {
+            if status.code() == tonic::Code::OutOfRange {
+                self.recorder.with(|history| history.refusals.push(status.to_string()));
+            }
+        };
+        for (gateway, url) in self.gateways.iter().enumerate().cycle() {
             let request = SubscribeBlocksRequest {
                 chain: CHAIN.into(),
                 start: Some(start.clone()),
@@ -157,12 +173,13 @@ impl Client {
             };
             let following = async {
                 let mut client = BlockServiceClient::connect(url.clone()).await.ok()?;
-                let mut stream = client.subscribe_blocks(request).await.ok()?.into_inner();
-                while let Some(message) = stream.message().await.ok()? {
+                let mut stream =
+                    client.subscribe_blocks(request).await.map_err(broke).ok()?.into_inner();
+                while let Some(message) = stream.message().await.map_err(broke).ok()? {
                     let Some(Streamed::Block(step)) = message.event else { continue };
                     let (at, block) = (Instant::now(), Subscriber::block(&step));
                     let logs = step.logs.iter().map(|log| B256::from_slice(&log.data)).collect();
-                    let event = Event { at, step: step.step(), block, logs };
+                    let event = Event { at, gateway, step: step.step(), block, logs };
                     self.recorder.with(|history| history.events.push(event));
                     for gateway in (0..2).filter(|_| step.step() == Step::New) {
                         queries.spawn(self.clone().query_at(gateway, block));
@@ -180,7 +197,11 @@ impl Client {
     async fn query_at(self, gateway: usize, block: BlockRef) {
         let blocks = [json!(U64::from(block.number)), json!({ "blockHash": block.hash })];
         let calls = blocks.map(|block| ("eth_call", json!([{ "data": "0x01" }, block])));
-        self.read(gateway, Wanted::Heard(block), calls.into()).await;
+        let latest = vec![("eth_call", json!([{}, "latest"]))];
+        tokio::join!(
+            self.read(gateway, Wanted::Heard(block), calls.into()),
+            self.read(gateway, Wanted::After(block), latest)
+        );
     }
 }
 
@@ -189,8 +210,14 @@ pub(crate) async fn finish(cluster: &Cluster, recorder: &Arc<Recorder>) {
     recorder.fork(0, 4);
     recorder.with(|history| history.frozen = true);
     let head = cluster.source.head();
-    let streamed = || recorder.with(|history| history.events.iter().any(|e| e.block == head));
-    eventually("the stream to reach the head", async || streamed().then_some(())).await;
+    // The last blocks may have been published just before the source's `finalized` tag moved.
+    let is_late_final =
+        |e: &Event| e.step == Step::Final && e.block.number + FINALITY + 8 >= head.number;
+    let streamed = |History { events, .. }: &mut History| {
+        (events.iter().any(|e| e.block == head) && events.iter().any(is_late_final)).then_some(())
+    };
+    eventually("the stream to reach the head and its finality", async || recorder.with(streamed))
+        .await;
 
     let gateways = [0, 1].map(|index| cluster.get(Role::Gateway, index).url());
     let (client, mut remains) = (Client { gateways, recorder: recorder.clone() }, Vec::new());
@@ -221,7 +248,7 @@ pub(crate) async fn finish(cluster: &Cluster, recorder: &Arc<Recorder>) {
         hashes.push(match checker.get_block_by_height(request).await {
             Ok(reply) => B256::from_slice(&reply.into_inner().block.unwrap().hash),
             // It has nothing from before the publisher's first block.
-            Err(_) if number < crate::cluster::FINALITY => cluster.source.block(number).hash,
+            Err(_) if number < FINALITY => cluster.source.block(number).hash,
             Err(_) => B256::ZERO,
         });
     }

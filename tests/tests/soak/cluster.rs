@@ -83,7 +83,9 @@ impl Cluster {
             }
             Role::Gateway => Sapwood::role(&name)
                 .flag("--etcd", url(Way::GatewaysToEtcd))
-                .flag("--cache-mb", "8"),
+                .flag("--cache-mb", "8")
+                // An unoptimised build on a busy machine may be seconds behind.
+                .args(cfg!(debug_assertions).then_some("--block-wait-ms=10000")),
             Role::Indexer => Sapwood::role(&name)
                 .flag("--gateway-url", self.get(Role::Gateway, 0).url())
                 .args(["--chain-id", CHAIN, "--index-from", "0", "--segment-blocks", "50"]),

@@ -1,12 +1,13 @@
 //! A second chain on the same servers and gateways: a real anvil's, with two query nodes.
-//! It moves only between faults and as they strike, and its answers are checked as they come.
+//! The one that faults strike keeps its state on disk.
+//! Its answers are checked as they come.
 
 use sapwood_sdk::v1::{
     ChainStatus, Health, NodeState, SubscribeBlocksRequest, subscribe_blocks_request::Start,
 };
 use sapwood_tests::{Anvil, Churn, Rpc, Sapwood, Subscriber, eventually, eventually_eq};
 use serde_json::json;
-use tokio::time::{Duration, timeout};
+use tokio::time::{Duration, Instant, sleep};
 
 use crate::{
     cluster::{Cluster, Role},
@@ -15,6 +16,7 @@ use crate::{
 
 const CHAIN: &str = "31337";
 const FINALITY: u64 = 8;
+pub(crate) const ANVIL: [&str; 3] = ["--hardfork", "cancun", "--disable-default-create2-deployer"];
 
 pub(crate) struct Executed<'a> {
     anvil: &'a Anvil,
@@ -38,13 +40,14 @@ async fn subscribe(url: &str, from: u64) -> Subscriber {
 
 impl<'a> Executed<'a> {
     pub(crate) async fn start(cluster: &Cluster, anvil: &'a Anvil, seed: u64) -> Self {
-        let churn = Churn::start(anvil, seed).await;
+        let (genesis, churn) = (anvil.genesis_file().await, Churn::start(anvil, seed).await);
         let head = anvil.mine(3 * FINALITY).await;
         let role = |name| cluster.role(name, &cluster.etcd.url()).flag("--upstream", anvil.url());
         let publisher = role("publisher").flag("--finality-depth", FINALITY.to_string());
-        let publisher = publisher.flag("--execute", "on").start().await;
+        let publisher = publisher.flag("--genesis", genesis).args(["--from-genesis"]).start().await;
         let checker = role("checker").start().await;
-        let nodes = [role("node").start().await, role("node").start().await];
+        let stored = role("node").args(["--keep", "archive", "--state-window", "2"]);
+        let nodes = [role("node").start().await, stored.start().await];
         let url = |index| format!("{}/{CHAIN}", cluster.get(Role::Gateway, index).url());
         let gateways = vec![url(0), url(1)];
         let subscriber = subscribe(&gateways[0], head.number).await;
@@ -59,8 +62,28 @@ impl<'a> Executed<'a> {
         roles.into_iter().chain(nodes).map(|(name, process)| (name.to_owned(), process))
     }
 
-    pub(crate) async fn step(&mut self) {
-        self.churn.step().await;
+    /// Moves the chain, and checks what is answered at `latest` for this long.
+    pub(crate) async fn exercise(&mut self, time: Duration) {
+        let end = Instant::now() + time;
+        for serial in (0_u32..).take_while(|_| Instant::now() < end) {
+            if serial % 20 == 0 {
+                self.churn.step().await;
+            }
+            let mut call = self.churn.emitter.read();
+            call["gas"] = json!(format!("{:#x}", 1_000_000 + serial));
+            let request = Rpc::request(1, "eth_call", json!([call, "latest"]));
+            let reply = Rpc::new(&self.gateways[0]).post(request.to_string()).await;
+            let named = reply.headers.get("x-sapwood-block").map(|block| block.to_str().unwrap());
+            let (_, hash) = named
+                .and_then(|it| it.split_once(' '))
+                .unwrap_or_else(|| panic!("{}", reply.text()));
+            // Anvil forgets a dropped block, and a query node need not.
+            let params = json!([call, { "blockHash": hash }]);
+            if let Ok(expected) = self.anvil.rpc().try_call("eth_call", params).await {
+                assert_eq!(reply.json()["result"], expected, "at {hash}");
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
     }
 
     /// Checks the stream up to a new head, and that both nodes serve it.
@@ -100,7 +123,7 @@ impl<'a> Executed<'a> {
         Halt {
             hashes: [old.hash, self.anvil.rpc().block_at(finalized).await.hash],
             refusal: refusal.map(|error| error["message"].to_string()),
-            streamed_on: timeout(Duration::from_secs(5), published).await.unwrap_or(true),
+            streamed_on: published.await,
         }
     }
 

@@ -41,7 +41,7 @@ pub(crate) enum Vice {
 pub(crate) enum Fault {
     Kill(Part),
     Stop(Part),
-    FullDisk(Role),
+    FullDisk(Part),
     Partition(Way),
     Slow(Way),
     Backend(Vice),
@@ -75,7 +75,7 @@ impl Fault {
         let mut all = vec![Self::DeepReorg, Self::ReorgBelowFinality];
         all.extend(parts.into_iter().flat_map(|part| [Self::Kill(part), Self::Stop(part)]));
         all.extend(ways.into_iter().flat_map(|way| [Self::Partition(way), Self::Slow(way)]));
-        all.extend([Checker, Indexer].map(Self::FullDisk));
+        all.extend([Part::Role(Checker), Part::Role(Indexer), Part::QueryNode].map(Self::FullDisk));
         all.extend([Dies, Lags, Hangs, Truncates, Forks].map(Self::Backend));
         all
     }
@@ -85,7 +85,7 @@ impl Fault {
         vec![
             Self::Kill(Part::Role(Role::Gateway)),
             Self::Stop(Part::Kafka),
-            Self::FullDisk(Role::Indexer),
+            Self::FullDisk(Part::Role(Role::Indexer)),
             Self::Partition(Way::CheckersToEtcd),
             Self::Backend(Vice::Dies),
             Self::Backend(Vice::Forks),
@@ -120,7 +120,7 @@ impl Fault {
                 cluster.hand_over(role).await;
                 cluster.settle().await;
             }
-            Self::Stop(Part::Role(role)) | Self::FullDisk(role) => {
+            Self::Stop(Part::Role(role)) | Self::FullDisk(Part::Role(role)) => {
                 victim = cluster.leader(role).await
             }
             Self::Backend(_) => victim = rng.random_range(0..3),
@@ -130,7 +130,7 @@ impl Fault {
         match self {
             Self::Kill(part) => part.of(cluster, executed, victim).kill(),
             Self::Stop(part) => part.of(cluster, executed, victim).pause(),
-            Self::FullDisk(role) => limit_files(cluster.get(role, victim), Some(0)),
+            Self::FullDisk(part) => limit_files(part.of(cluster, executed, victim), Some(0)),
             Self::Partition(way) => cluster.links(way).for_each(|link| link.blackhole()),
             Self::Slow(way) => cluster.links(way).for_each(|l| l.delay(Duration::from_millis(100))),
             Self::Backend(vice) => vice.strike(cluster, victim).await,
@@ -141,22 +141,24 @@ impl Fault {
             }
         }
         let (struck, height) = (Instant::now(), cluster.source.head().number.max(head.number));
-        if self != Self::ReorgBelowFinality {
-            executed.step().await;
-        }
+
         while self.stops_confirmation() && struck.elapsed() < NOTICE {
             if cluster.get(Role::Gateway, 0).status().await.health() != Health::Ok {
                 break;
             }
             sleep(Duration::from_millis(100)).await;
         }
-        sleep(Duration::from_millis(rng.random_range(3000..6000))).await;
+        let time = Duration::from_millis(rng.random_range(3000..6000));
+        match self {
+            Self::ReorgBelowFinality => sleep(time).await,
+            _ => executed.exercise(time).await,
+        }
 
         let lifted = Instant::now();
         match self {
             Self::Kill(part) => part.of(cluster, executed, victim).restart().await,
             Self::Stop(part) => part.of(cluster, executed, victim).resume(),
-            Self::FullDisk(role) => limit_files(cluster.get(role, victim), None),
+            Self::FullDisk(part) => limit_files(part.of(cluster, executed, victim), None),
             Self::Partition(way) | Self::Slow(way) => {
                 for link in cluster.links(way) {
                     link.heal().await;

@@ -25,6 +25,8 @@ pub(crate) enum Wanted {
     Latest,
     /// This block's number or hash, just after the stream has named it.
     Heard(BlockRef),
+    /// `latest`, at the same moment.
+    After(BlockRef),
     /// `latest`, just after a receipt from this block has come through gateway 0.
     Written(BlockRef),
 }
@@ -42,6 +44,7 @@ pub(crate) struct Read {
 #[derive(Debug)]
 pub(crate) struct Event {
     pub(crate) at: Instant,
+    pub(crate) gateway: usize,
     pub(crate) step: Step,
     pub(crate) block: BlockRef,
     /// The data of each of its logs.
@@ -76,6 +79,9 @@ pub(crate) struct History {
     pub(crate) canonical: Vec<BlockRef>,
     pub(crate) reads: Vec<Read>,
     pub(crate) events: Vec<Event>,
+    /// Why a stream's cursor was refused, or a reply was not its request's.
+    pub(crate) refusals: Vec<String>,
+    pub(crate) mismatches: Vec<String>,
     /// Each gateway's, every so often.
     pub(crate) healths: [Vec<(Instant, Health)>; 2],
     pub(crate) periods: Vec<Period>,

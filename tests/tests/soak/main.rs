@@ -9,7 +9,6 @@ mod cluster;
 mod executed;
 mod faults;
 mod history;
-mod overload;
 mod usage;
 mod verdict;
 
@@ -38,7 +37,7 @@ async fn the_nine_guarantees_hold_under_faults() {
     faults.retain(|fault| only.as_ref().is_none_or(|text| format!("{fault:?}").contains(text)));
     assert!(!faults.is_empty(), "no fault has that name");
 
-    let (mut cluster, anvil) = tokio::join!(Cluster::start(), Anvil::start());
+    let (mut cluster, anvil) = tokio::join!(Cluster::start(), Anvil::start_with(&executed::ANVIL));
     let anvil = anvil.one_at_a_time().await;
     let mut executed = Executed::start(&cluster, &anvil, seed).await;
     let recorder = Arc::new(Recorder::new(cluster.source.clone()));
@@ -65,6 +64,6 @@ async fn the_nine_guarantees_hold_under_faults() {
     let history = recorder.take();
     println!("seed {seed}: {}", history.summary());
     let mut breaches = verdict::judge(&history);
-    breaches.extend(usage.judge());
+    breaches.extend(usage.judge(length >= Some(1800)));
     assert!(breaches.is_empty(), "\n{}", breaches.join("\n"));
 }

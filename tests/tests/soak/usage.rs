@@ -21,7 +21,9 @@ impl Usage {
     }
 
     /// Prints each long life's median in each quarter, and holds the last against the second.
-    pub(crate) fn judge(&self) -> Vec<String> {
+    pub(crate) fn judge(&self, is_long: bool) -> Vec<String> {
+        let judged = self.0.values().filter(|life| life.len() >= LONG_LIFE).count();
+        assert!(!is_long || judged >= 7, "only {judged} processes lived long enough to be judged");
         let mut breaches = Vec::new();
         for ((name, _), samples) in self.0.iter().filter(|(_, life)| life.len() >= LONG_LIFE) {
             for (column, (unit, slack)) in [("MB", 8), ("descriptors", 16)].into_iter().enumerate()

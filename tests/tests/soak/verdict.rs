@@ -98,14 +98,15 @@ fn servable(history: &History) -> Vec<String> {
 
 fn one_block(history: &History) -> Vec<String> {
     let foreign = |block: &BlockRef| !history.lives.contains_key(&block.hash);
-    history.reads_where(|read| match (read.wanted, blocks(read)) {
+    let mixed = history.reads_where(|read| match (read.wanted, blocks(read)) {
         (_, blocks) if blocks.iter().any(foreign) => true,
         (Wanted::Heard(block), &[by_number, by_hash]) => {
             let stood = history.stood(block, read.answered);
             by_hash != block || by_number.number != block.number || stood && by_number != block
         }
         (_, blocks) => blocks.windows(2).any(|pair| pair[0] != pair[1]),
-    })
+    });
+    [mixed, history.mismatches.clone()].concat()
 }
 
 fn read_your_writes(history: &History) -> Vec<String> {
@@ -114,14 +115,12 @@ fn read_your_writes(history: &History) -> Vec<String> {
     };
     // Across gateways it is promised only in a healthy cluster.
     let healthy = |read: &Read| {
-        let spares_roles = |fault| matches!(fault, Fault::DeepReorg | Fault::ReorgBelowFinality);
-        let around = (read.asked - PATIENCE, read.answered + PATIENCE);
-        history.faults_during(read).all(spares_roles)
-            || !history.was_struck(read)
-                && !(0..2).any(|g| history.complained(g, around.0, around.1))
+        let (from, to) = (read.asked - PATIENCE, read.answered + PATIENCE);
+        !history.was_struck(read) && !(0..2).any(|gateway| history.complained(gateway, from, to))
     };
     let mut cases = history.reads_where(|read| match read.wanted {
         Wanted::Written(block) => below(read, block) && (read.gateway == 0 || healthy(read)),
+        Wanted::After(block) => below(read, block) && healthy(read),
         _ => false,
     });
     // The head goes back only in a reorg. Reads are in the order of their answers.
@@ -175,7 +174,12 @@ fn ordered(history: &History) -> Vec<String> {
             step => return vec![format!("{step:?} {block} came at {tip}, with {finals} final")],
         }
     }
-    Vec::from_iter((chain != history.canonical).then(|| "it ends on another branch".to_owned()))
+    let mut cases = history.refusals.clone();
+    cases.extend((chain != history.canonical).then(|| "it ends on another branch".to_owned()));
+    let mute =
+        (0..2).filter(|gateway| history.events.iter().all(|event| event.gateway != *gateway));
+    cases.extend(mute.map(|gateway| format!("gateway {gateway} never streamed")));
+    cases
 }
 
 fn convergence(history: &History) -> Vec<String> {

@@ -10,7 +10,7 @@ use std::io::{Read, Write};
 
 use alloy_primitives::B256;
 use bytes::Bytes;
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 pub(crate) use gateway::usage;
 use sapwood_chain::parse_hash;
 
@@ -53,7 +53,7 @@ pub fn gzip(plain: &[u8], limit: usize) -> Attempt<Vec<u8>> {
 /// Stops as soon as the output passes `limit`.
 pub fn gunzip(packed: &[u8], limit: usize) -> Attempt<Vec<u8>> {
     let mut plain = Vec::new();
-    GzDecoder::new(packed).take(limit as u64 + 1).read_to_end(&mut plain)?;
+    MultiGzDecoder::new(packed).take(limit as u64 + 1).read_to_end(&mut plain)?;
     within(&plain, limit)?;
     Ok(plain)
 }

@@ -162,6 +162,9 @@ fn what_unpacks_past_its_cap_is_neither_read_nor_written() {
     let bomb = pack(vec![b' '; (16 << 20) + 1]);
     assert!(refusal::<PublishedRecord>(&bomb).contains("larger than 16 MiB"));
     assert!(refusal::<ConfirmedRecord>(&bomb).contains("larger than 16 MiB"));
+    let logs = |wire: Vec<u8>| refusal::<sapwood_sdk::v1::BlockLogs>(&pack(wire));
+    assert!(logs([0x0a, 0].repeat((1 << 20) + 1)).contains("more than 1048576 logs"));
+    assert!(logs([vec![0x0a, 10], [0x12, 0].repeat(5)].concat()).contains("more than 4 topics"));
     assert!(refusal::<Header>(&bomb).contains("larger than 4 MiB"));
     let header = Header { json: " ".repeat(5 << 20), ..Default::default() };
     assert!(matches!(encode(&header), Err(Error::Refused(_))));

@@ -6,7 +6,7 @@ mod lookups;
 
 use std::{convert::Infallible, sync::Arc};
 
-use http::{Request, Response, header};
+use http::{Request, Response};
 use parking_lot::RwLock;
 use sapwood_chain::{ChainKeyError, select_chain};
 use sapwood_sdk::v1::{
@@ -41,8 +41,7 @@ impl Checkers {
     }
 
     async fn route(self, request: Request<Body>) -> Result<Response<Body>, Infallible> {
-        let content_type = request.headers().get(header::CONTENT_TYPE);
-        if !content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+        if !sapwood_upstream::is_grpc(&request) {
             return Ok(json_rpc::answer(&self, request).await);
         }
         match request.uri().path().split('/').nth(1).unwrap_or_default() {

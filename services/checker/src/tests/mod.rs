@@ -35,6 +35,7 @@ fn confirmed(blocks: &[BlockRef], is_fork: bool) -> Vec<ConfirmedRecord> {
     let record = |block: &BlockRef| ConfirmedRecord {
         block: Some((*block).into()),
         is_fork,
+        chain_id: 1,
         ..ConfirmedRecord::default()
     };
     blocks.iter().map(record).collect()

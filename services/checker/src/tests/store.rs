@@ -64,3 +64,12 @@ async fn alignment_drops_highest_first_with_real_timestamps_and_waits_for_a_topi
     let expected = [confirmed(&[theirs[6], theirs[5]], true), confirmed(&ours[5..], false)];
     assert_eq!(align(&theirs), expected.concat());
 }
+
+#[tokio::test]
+async fn another_chains_record_is_refused_by_name() {
+    let dir = tempfile::tempdir().unwrap();
+    let blocks = Blocks::open(dir.path(), &ChainKey::new(1), 10).unwrap();
+    let foreign = sapwood_sdk::v1::ConfirmedRecord { chain_id: 5, ..Default::default() };
+    let refusal = blocks.apply(vec![foreign], false).await.unwrap_err();
+    assert!(refusal.to_string().contains("chain 1 has a record of chain 5"), "{refusal}");
+}

@@ -209,7 +209,7 @@ impl Tables {
     /// That of the lowest segment that ends at or above `height`.
     fn manifest(&self, txn: &RoTxn<'_>, height: u64) -> Result<Option<Manifest>> {
         let found = self.manifests.get_greater_than_or_equal_to(txn, &height)?;
-        Ok(found.map(|(_, json)| serde_json::from_slice(json)).transpose()?)
+        found.map(|(_, json)| Manifest::read(json)).transpose()
     }
 }
 

@@ -59,6 +59,16 @@ fn checksum(bytes: &[u8]) -> B64 {
 }
 
 impl Manifest {
+    pub(crate) fn read(json: &[u8]) -> Result<Self> {
+        let manifest: Self = serde_json::from_slice(json).context("a manifest is unreadable")?;
+        let (name, format) = (manifest.name(), manifest.format);
+        anyhow::ensure!(
+            format <= FORMAT,
+            "a newer Sapwood wrote segment {name}, in format {format}"
+        );
+        Ok(manifest)
+    }
+
     pub(crate) fn name(&self) -> String {
         format!("{:012}-{:012}-{:x}", self.from, self.last.number, self.rows_sha256)
     }
@@ -213,5 +223,5 @@ pub fn fuzz_manifest(input: &[u8]) -> bool {
         assert!(!manifest.describes(input) || manifest.size() == input.len() as u64);
         assert!(!manifest.name().contains('/'));
     };
-    serde_json::from_slice(input).inspect(check).is_ok()
+    Manifest::read(input).inspect(check).is_ok()
 }

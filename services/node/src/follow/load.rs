@@ -13,6 +13,8 @@ use super::Stop;
 use crate::state::{Block, Layer};
 
 const CONCURRENCY: usize = 32;
+/// No more diffs are taken for one step once they are this large, as stored.
+const STEP_BYTES: usize = 32 << 20;
 /// How long an object may come after the record that names it.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -89,9 +91,15 @@ impl Loader {
     pub(super) async fn layers(&mut self, blocks: &[BlockRef]) -> Result<Vec<Arc<Layer>>, Stop> {
         let reads: Vec<_> = blocks.iter().map(|block| self.read(*block)).collect();
         let (mut reads, mut found) = (stream::iter(reads).buffered(CONCURRENCY), Vec::new());
-        while let Some(read) = reads.next().await {
+        let mut bytes = 0;
+        while bytes < STEP_BYTES
+            && let Some(read) = reads.next().await
+        {
             match read {
-                Ok(read) => found.push(read),
+                Ok(read) => {
+                    bytes += alloy_rlp::Encodable::length(&read.1);
+                    found.push(read);
+                }
                 Err(stop) if found.is_empty() => return Err(stop),
                 Err(_) => break,
             }

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc};
 
 use futures::{FutureExt, StreamExt, stream::BoxStream};
-use http::{Request, Response, header};
+use http::{Request, Response};
 use jsonrpsee::{RpcModule, types::ErrorObjectOwned};
 use sapwood_sdk::v1::{
     ExchangeRequest, ExchangeResponse, NodeCall, NodeReply, WatchNodeRequest, WatchNodeResponse,
@@ -35,12 +35,9 @@ impl Node {
         let grpc =
             NodeServiceServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let json_rpc = self.json_rpc.clone();
-        service_fn(move |request: Request<Body>| {
-            let kind = request.headers().get(header::CONTENT_TYPE);
-            match kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
-                true => grpc.clone().oneshot(request).left_future(),
-                false => json_rpc.answer(request).map(Ok).right_future(),
-            }
+        service_fn(move |request: Request<Body>| match sapwood_upstream::is_grpc(&request) {
+            true => grpc.clone().oneshot(request).left_future(),
+            false => json_rpc.answer(request).map(Ok).right_future(),
         })
     }
 }

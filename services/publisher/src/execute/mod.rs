@@ -189,7 +189,13 @@ impl Executor {
         let genesis = self.executing.genesis.as_deref();
         // Rules from `eth_config` alone begin at its current fork, so what was stored is built on.
         let stored = mesh.objects.rules().await?;
-        let stored = stored.and_then(|(json, _)| Rules::from_json(&json, mesh.chain.id).ok());
+        let stored = match stored.map(|(json, _)| Rules::from_json(&json, mesh.chain.id)) {
+            Some(Err(error @ sapwood_evm::RulesError::Malformed(_))) => {
+                tracing::warn!("replacing the stored rules: {error}");
+                None
+            }
+            stored => stored.transpose().map_err(|error| Fault::Unavailable(error.to_string()))?,
+        };
         let rules = rules::find(client, mesh.chain.id, genesis, stored).await?;
         let digest = mesh.objects.put_rules(rules.to_json().into()).await?;
         let (rules, ..) = known.insert((Arc::new(rules), digest, Instant::now()));

@@ -141,7 +141,7 @@ impl Chain {
         }
     }
 
-    /// Returns when the node serves the tip.
+    /// Returns when the node serves the tip, and a State node has stored all below its window.
     pub(super) async fn publish(&mut self) {
         let record = PublishedRecord {
             new_blocks: self.unpublished.drain(..).map(Into::into).collect(),
@@ -151,7 +151,10 @@ impl Chain {
         let mut writer = self.mesh.published.writer().await.expect("a writer");
         writer.append(vec![codec::encode(&record).expect("a record")]).await.expect("a log");
         let (mut status, tip) = (self.node.status(), Some(self.tip.into()));
-        let reached = status.wait_for(|s| s.as_ref().is_some_and(|s| s.serving && s.head == tip));
+        let floor = self.height().saturating_sub(Config::default().window);
+        let stored = |s: &v1::NodeStatus| s.pool() == v1::Pool::Archive || s.oldest_state >= floor;
+        let reached = status
+            .wait_for(|s| s.as_ref().is_some_and(|s| s.serving && s.head == tip && stored(s)));
         drop(sapwood_tests::within("the node to catch up", reached).await.expect("a status"));
     }
 }
