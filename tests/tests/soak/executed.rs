@@ -50,7 +50,7 @@ impl<'a> Executed<'a> {
         let nodes = [role("node").start().await, stored.start().await];
         let url = |index| format!("{}/{CHAIN}", cluster.get(Role::Gateway, index).url());
         let gateways = vec![url(0), url(1)];
-        let subscriber = subscribe(&gateways[0], head.number).await;
+        let subscriber = subscribe(&gateways[0], head.number - Churn::DEPTH).await;
         let mut this = Self { anvil, churn, subscriber, gateways, publisher, checker, nodes };
         this.settle(cluster).await;
         this
@@ -135,6 +135,6 @@ impl<'a> Executed<'a> {
         for url in &self.gateways {
             Rpc::new(url).reaches(head).await;
         }
-        self.subscriber = subscribe(&self.gateways[0], head.number).await;
+        self.subscriber = subscribe(&self.gateways[0], head.number - Churn::DEPTH).await;
     }
 }

@@ -55,7 +55,7 @@ async fn alignment_drops_highest_first_with_real_timestamps_and_waits_for_a_topi
     let align = |theirs: &[BlockRef]| {
         let mut shared = Shared::default();
         confirmed(theirs, false).iter().for_each(|record| shared.fold(record));
-        shared.align(&blocks.view().unwrap(), 0).unwrap()
+        shared.align(&blocks.view().unwrap(), 1).unwrap()
     };
     assert_eq!(align(&[]), confirmed(&ours[7..], false));
     assert_eq!(align(&ours[..6]), confirmed(&ours[6..], false));
