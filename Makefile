@@ -80,7 +80,7 @@ fuzz:
 		CARGO_PROFILE_RELEASE_LTO=false CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
 		.tools/bin/cargo-fuzz run --sanitizer none --features fuzzer --codegen-units 16 $$target \
 			fuzz/corpus/$$target fuzz/seeds/$$target -- \
-			-max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=1024 -timeout=10 -verbosity=0 -print_final_stats=1; \
+			-max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=1024 -timeout=10 -verbosity=0 -print_funcs=0 -print_final_stats=1; \
 	done
 
 install-check:

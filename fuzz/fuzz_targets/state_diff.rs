@@ -2,4 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = sapwood_fuzz::state_diff(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    sapwood_fuzz::state_diff(input);
+});
