@@ -57,6 +57,8 @@ struct Follower {
     checker: Stall<Option<BlockId>>,
     number: Stall<u64>,
     stranded: Stall<Option<BlockId>>,
+    /// The backends that last held the head.
+    holders: Vec<Arc<Backend>>,
     /// The bare number last seen, and the backends' height at that time.
     number_seen: Option<(u64, u64)>,
     finality_asked: Option<Instant>,
@@ -71,6 +73,7 @@ pub(crate) async fn run(state: Arc<ChainState>) {
         checker: Stall::default(),
         number: Stall::default(),
         stranded: Stall::default(),
+        holders: Vec::new(),
         number_seen: None,
         finality_asked: None,
     };
@@ -86,6 +89,8 @@ impl Follower {
     async fn step(&mut self) {
         let state = self.state.clone();
         let voters = voters(&state);
+        let rescuers = self.rescuers(&voters);
+        let (is_stranded, voters) = (rescuers.is_some(), rescuers.unwrap_or(voters));
         let heads: Vec<_> = voters.iter().filter_map(|voter| voter.status().latest).collect();
         let mut heights: Vec<_> = heads.iter().map(|head| head.number).collect();
         heights.sort_unstable();
@@ -103,7 +108,7 @@ impl Follower {
 
         let heads: Vec<_> = heads.iter().map(|head| head.id()).collect();
         let mut source = self.source(&heads, common, ready);
-        if self.is_stranded(&voters) && !matches!(source, Source::Backends(_)) {
+        if is_stranded && !matches!(source, Source::Backends(_)) {
             source = Source::Backends("confirmation is behind a reorg".to_owned());
         }
         let number = match &source {
@@ -123,11 +128,16 @@ impl Follower {
         if let Some(number) = number
             && (chain.is_none_or(|chain| number > chain.tip().number)
                 || voters.iter().any(|voter| held(voter) < Some(number))
-                    && self.forked(&voters) > 0)
+                    && !self.forked(&voters).is_empty())
             && let Some(agreed) = branch::agree(&voters, number, chain).await
-            && let Err(error) = branch::adopt(&state, &agreed).await
         {
-            tracing::debug!(chain = %state.key, "cannot follow block {}: {error}", agreed.block);
+            match branch::adopt(&state, &agreed).await {
+                Ok(()) => self.note_holders(&voters),
+                Err(error) => {
+                    let block = agreed.block;
+                    tracing::debug!(chain = %state.key, "cannot follow block {block}: {error}");
+                }
+            }
         }
         if number.is_some() {
             self.track_finality(&voters).await;
@@ -142,22 +152,40 @@ impl Follower {
         }
     }
 
-    /// How many voters' heads are on another branch than the chain.
-    fn forked(&self, voters: &[Arc<Backend>]) -> usize {
-        let view = self.state.view.load();
-        let tip = view.as_ref().map_or(0, |view| view.chain.tip().number);
-        let forked = voters.iter().map(|voter| voter.status()).filter(|status| {
+    /// The voters whose heads are on another branch than the chain.
+    fn forked(&self, voters: &[Arc<Backend>]) -> Vec<Arc<Backend>> {
+        let tip = self.tip().map_or(0, |tip| tip.number);
+        let is_forked = |voter: &&Arc<Backend>| {
+            let status = voter.status();
             status.held.map(|held| held.number) < status.latest.map(|head| head.number.min(tip))
-        });
-        forked.count()
+        };
+        voters.iter().filter(is_forked).cloned().collect()
     }
 
-    /// Whether a reorg has left the head on no backend, for a good part of the time that calls wait.
-    fn is_stranded(&mut self, voters: &[Arc<Backend>]) -> bool {
-        let tip = self.state.view.load().as_ref().map(|view| view.chain.tip().id());
+    fn tip(&self) -> Option<BlockId> {
+        self.state.view.load().as_ref().map(|view| view.chain.tip().id())
+    }
+
+    fn note_holders(&mut self, voters: &[Arc<Backend>]) {
+        let tip = self.tip();
+        let holders = voters.iter().filter(|voter| voter.status().held == tip);
+        let holders: Vec<_> = holders.cloned().collect();
+        if !holders.is_empty() {
+            self.holders = holders;
+        }
+    }
+
+    /// The voters to follow, once a reorg has left the head on none for a good part of the time
+    /// that calls wait. It is a reorg if most have forked, or one that held the head has. Those
+    /// that merely lag have no say.
+    fn rescuers(&mut self, voters: &[Arc<Backend>]) -> Option<Vec<Arc<Backend>>> {
+        self.note_holders(voters);
+        let (tip, forked) = (self.tip(), self.forked(voters));
+        let held_it = |voter| self.holders.iter().any(|holder| Arc::ptr_eq(holder, voter));
         let lost = voters.iter().all(|voter| voter.status().held != tip)
-            && self.forked(voters) * 2 > voters.len();
-        self.stranded.observe(tip, lost) > self.state.config.load().block_wait / 3
+            && (forked.len() * 2 > voters.len() || forked.iter().any(held_it));
+        let patience = self.state.config.load().block_wait / 3;
+        (self.stranded.observe(tip, lost) > patience).then_some(forked)
     }
 
     fn source(&mut self, heads: &[BlockId], common: u64, ready: bool) -> Source {

@@ -114,3 +114,22 @@ async fn calls_are_answered_while_a_reorg_that_no_backend_survives_waits_for_its
     }
     assert_eq!(confirmed(&sapwood).await, Some(old.id().into()));
 }
+
+#[tokio::test]
+async fn backends_that_merely_lag_do_not_keep_the_head_on_a_dropped_block() {
+    let node = ScriptedNode::start(20).await;
+    let (second, third) = (node.node().await, node.node().await);
+    let up = [&node, &second, &third]
+        .iter()
+        .fold(Sapwood::role("gateway"), |launch, node| launch.flag("--upstream", node.url()));
+    let gateway = up.flag("--block-wait-ms", "6000").start().await;
+    gateway.rpc().reaches(node.head()).await;
+    second.stay_at(node.head());
+    third.stay_at(node.head());
+    gateway.rpc().reaches(node.extend(2)).await;
+    node.forget_orphans();
+    let dropped = node.head();
+    node.fork(3, 1);
+    let answer = gateway.rpc().call("eth_call", serde_json::json!([{}])).await;
+    assert_eq!(node.source_of(&answer).number + 2, dropped.number);
+}

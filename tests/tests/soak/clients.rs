@@ -22,7 +22,7 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{CHAIN, Cluster, FINALITY, Role},
+    cluster::{CHAIN, Cluster, FINAL_LAG, FINALITY, Role},
     history::{Event, History, Read, Recorder, Wanted},
 };
 
@@ -210,14 +210,15 @@ pub(crate) async fn finish(cluster: &Cluster, recorder: &Arc<Recorder>) {
     recorder.fork(0, 4);
     recorder.with(|history| history.frozen = true);
     let head = cluster.source.head();
-    // The last blocks may have been published just before the source's `finalized` tag moved.
     let is_late_final =
-        |e: &Event| e.step == Step::Final && e.block.number + FINALITY + 8 >= head.number;
+        |e: &Event| e.step == Step::Final && e.block.number + FINALITY + FINAL_LAG >= head.number;
     let streamed = |History { events, .. }: &mut History| {
-        (events.iter().any(|e| e.block == head) && events.iter().any(is_late_final)).then_some(())
+        events.iter().any(|e| e.block == head) && events.iter().any(is_late_final)
     };
-    eventually("the stream to reach the head and its finality", async || recorder.with(streamed))
-        .await;
+    let end = Instant::now() + sapwood_tests::PATIENCE;
+    while !recorder.with(streamed) && Instant::now() < end {
+        sleep(PAUSE).await;
+    }
 
     let gateways = [0, 1].map(|index| cluster.get(Role::Gateway, index).url());
     let (client, mut remains) = (Client { gateways, recorder: recorder.clone() }, Vec::new());

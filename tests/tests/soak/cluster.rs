@@ -8,6 +8,8 @@ use sapwood_tests::{
 
 /// How far the source's `finalized` tag is below its highest head.
 pub(crate) const FINALITY: u64 = 40;
+/// How far the stream's finality may end below that: a block can be published before the tag moves.
+pub(crate) const FINAL_LAG: u64 = 8;
 pub(crate) const CHAIN: &str = "1337";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

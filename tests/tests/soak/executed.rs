@@ -26,6 +26,7 @@ pub(crate) struct Executed<'a> {
     publisher: Sapwood,
     checker: Sapwood,
     pub(crate) nodes: [Sapwood; 2],
+    pub(crate) failures: Vec<String>,
 }
 
 async fn status(gateway: &Sapwood) -> ChainStatus {
@@ -51,7 +52,9 @@ impl<'a> Executed<'a> {
         let url = |index| format!("{}/{CHAIN}", cluster.get(Role::Gateway, index).url());
         let gateways = vec![url(0), url(1)];
         let subscriber = subscribe(&gateways[0], head.number - Churn::DEPTH).await;
-        let mut this = Self { anvil, churn, subscriber, gateways, publisher, checker, nodes };
+        let failures = Vec::new();
+        let mut this =
+            Self { anvil, churn, subscriber, gateways, publisher, checker, nodes, failures };
         this.settle(cluster).await;
         this
     }
@@ -74,9 +77,12 @@ impl<'a> Executed<'a> {
             let request = Rpc::request(1, "eth_call", json!([call, "latest"]));
             let reply = Rpc::new(&self.gateways[0]).post(request.to_string()).await;
             let named = reply.headers.get("x-sapwood-block").map(|block| block.to_str().unwrap());
-            let (_, hash) = named
-                .and_then(|it| it.split_once(' '))
-                .unwrap_or_else(|| panic!("{}", reply.text()));
+            let Some((_, hash)) = named.and_then(|it| it.split_once(' ')) else {
+                let failure = format!("a read of the second chain failed: {}", reply.text());
+                println!("{failure}");
+                self.failures.push(failure);
+                continue;
+            };
             // Anvil forgets a dropped block, and a query node need not.
             let params = json!([call, { "blockHash": hash }]);
             if let Ok(expected) = self.anvil.rpc().try_call("eth_call", params).await {

@@ -64,6 +64,7 @@ async fn the_nine_guarantees_hold_under_faults() {
     let history = recorder.take();
     println!("seed {seed}: {}", history.summary());
     let mut breaches = verdict::judge(&history);
+    breaches.append(&mut executed.failures);
     breaches.extend(usage.judge(length >= Some(1800)));
     assert!(breaches.is_empty(), "\n{}", breaches.join("\n"));
 }

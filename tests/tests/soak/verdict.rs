@@ -7,7 +7,7 @@ use sapwood_sdk::v1::{Health, Step};
 use tokio::time::Instant;
 
 use crate::{
-    cluster::Role,
+    cluster::{FINAL_LAG, FINALITY, Role},
     faults::{Fault, NOTICE, Part, Vice},
     history::{History, Period, Read, Wanted},
 };
@@ -176,6 +176,9 @@ fn ordered(history: &History) -> Vec<String> {
     }
     let mut cases = history.refusals.clone();
     cases.extend((chain != history.canonical).then(|| "it ends on another branch".to_owned()));
+    let open = (chain.len() - finals) as u64;
+    cases
+        .extend((open > FINALITY + FINAL_LAG).then(|| format!("{open} blocks never became final")));
     let mute =
         (0..2).filter(|gateway| history.events.iter().all(|event| event.gateway != *gateway));
     cases.extend(mute.map(|gateway| format!("gateway {gateway} never streamed")));
