@@ -16,7 +16,9 @@ use crate::{
 
 const CHAIN: &str = "31337";
 const FINALITY: u64 = 8;
-pub(crate) const ANVIL: [&str; 3] = ["--hardfork", "cancun", "--disable-default-create2-deployer"];
+/// Anvil keeps every state in memory: a rollback to one that it has moved to disk loses contracts.
+pub(crate) const ANVIL: [&str; 3] =
+    ["--hardfork=cancun", "--disable-default-create2-deployer", "--prune-history=100000"];
 
 pub(crate) struct Executed<'a> {
     anvil: &'a Anvil,
