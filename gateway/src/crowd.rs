@@ -1,6 +1,6 @@
 //! Keeps idle and slow clients from using up the process's descriptors. When connections take
 //! their share, those that have gone longest without being sent anything are closed. So is any that
-//! has carried nothing for [`IDLE`].
+//! has carried nothing for [`IDLE`], or has been sent nothing for twice that.
 
 use std::{
     collections::BTreeMap,
@@ -108,18 +108,23 @@ impl Seat {
     }
 }
 
-/// Closes each connection that has been idle from one sweep to the next.
+/// Closes idle connections on every port. While one sweeps, any other waits its turn.
 pub(crate) async fn sweep() {
+    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let (_turn, mut earlier) = (TURN.lock().await, None);
     loop {
         let began = ARRIVALS.fetch_add(1, Relaxed);
         tokio::time::sleep(IDLE).await;
-        close_idle_since(began);
+        close_idle(began, earlier.replace(began));
     }
 }
 
-fn close_idle_since(moment: u64) {
+/// Being heard since the `last` sweep spares a request that has just come. It does not spare a
+/// client that has been sent nothing since the `earlier` one: that request never ends.
+fn close_idle(last: u64, earlier: Option<u64>) {
     let idle = |_: &u64, seat: &mut Arc<Seat>| {
-        seat.served.load(Relaxed).max(seat.heard.load(Relaxed)) <= moment
+        let served = seat.served.load(Relaxed);
+        served.max(seat.heard.load(Relaxed)) <= last || Some(served) <= earlier
     };
     SEATS.lock().extract_if(.., idle).for_each(|(_, seat)| seat.lose());
 }
@@ -192,16 +197,23 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_sweep_closes_the_idle_connection_and_spares_the_one_in_use() {
+    async fn one_sweep_closes_an_idle_connection_and_two_close_a_trickling_one() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap();
-        let _clients = [TcpStream::connect(address).await, TcpStream::connect(address).await];
-        let mut idle = Seated::new(listener.accept().await.unwrap().0);
-        let mut used = Seated::new(listener.accept().await.unwrap().0);
-        let began = ARRIVALS.fetch_add(1, Relaxed);
-        used.write_all(b"x").await.unwrap();
-        close_idle_since(began);
-        used.write_all(b"x").await.unwrap();
-        assert!(idle.read_u8().await.unwrap_err().to_string().contains("idle"));
+        let connect = async || {
+            let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            (client, Seated::new(listener.accept().await.unwrap().0))
+        };
+        let (mut idle, mut slow, mut used) = (connect().await, connect().await, connect().await);
+        let mut earlier = None;
+        for _ in 0..2 {
+            let began = ARRIVALS.fetch_add(1, Relaxed);
+            slow.0.write_all(b"x").await.unwrap();
+            slow.1.read_u8().await.unwrap();
+            used.1.write_all(b"x").await.unwrap();
+            close_idle(began, earlier.replace(began));
+            assert!(idle.1.read_u8().await.unwrap_err().to_string().contains("idle"));
+        }
+        used.1.write_all(b"x").await.unwrap();
+        assert!(slow.1.read_u8().await.unwrap_err().to_string().contains("idle"));
     }
 }
