@@ -107,16 +107,15 @@ impl Routing {
                 }),
             }
         };
+        // The chain's status names a record that cannot be read.
         let writer = |id: String| {
-            Some((
-                id.clone(),
-                codec::decode(&entries.get(&format!("{}{id}", keys::WRITERS))?.value).ok()?,
-            ))
+            let entry = entries.get(&format!("{}{id}", keys::WRITERS));
+            (id, entry.and_then(|entry| codec::decode(&entry.value).ok()).unwrap_or_default())
         };
         Ok(GetRoutingResponse {
             nodes: named.chain(configured).map(routed).collect(),
             mirrors: mirrors.into_values().collect(),
-            writers: publishers.into_iter().filter_map(writer).collect(),
+            writers: publishers.into_iter().map(writer).collect(),
             leader: publisher.unwrap_or_default(),
             routing: Some(routing),
         })

@@ -9,7 +9,7 @@ use std::{
 use sapwood_chain::{ChainKey, Report, Violation};
 use sapwood_sdk::v1::{
     ChainStatus, CheckerRecord, HaltRecord, HeadRecord, Health, MirrorRecord, NodeRecord, Pool,
-    RoutingRecord,
+    RoutingRecord, WriterRecord,
 };
 use tokio::sync::watch;
 
@@ -93,7 +93,10 @@ impl ChainRecords {
             // Later Leafage releases keep a lock below the leader key.
             _ => {
                 let id = name.strip_prefix(keys::WRITERS).filter(|id| !id.contains('/'));
-                self.publishers.extend(id.map(str::to_owned));
+                if let Some(id) = id {
+                    self.publishers.push(id.to_owned());
+                    codec::decode::<WriterRecord>(value)?;
+                }
             }
         }
         Ok(())

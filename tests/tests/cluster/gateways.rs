@@ -105,3 +105,16 @@ async fn roles_talk_over_tls_and_a_gateway_without_the_token_cannot_attach() {
     stranger.rpc().reaches(head).await;
     assert_eq!(stranger.status().await.confirmed, None);
 }
+
+#[tokio::test]
+async fn a_writer_record_that_cannot_be_decoded_is_named_and_its_writer_is_still_listed() {
+    let (etcd, node) = tokio::join!(Etcd::start(), sapwood_tests::ScriptedNode::start(10));
+    etcd.put("1337/writers/garbled", "{").await;
+    let gateway = Sapwood::role("gateway").flag("--etcd", etcd.url());
+    let gateway = gateway.flag("--upstream", node.url()).start().await;
+    let names_it = |problem: &String| problem.contains(r#"registry key "1337/writers/garbled""#);
+    let named = async || gateway.status().await.problems.iter().any(names_it);
+    eventually_eq("the problem", true, named).await;
+    let writers = gateway.admin().get("/1337/writers").await.unwrap().json();
+    assert_eq!(writers["writers"][0]["node_id"], "garbled", "{writers}");
+}
