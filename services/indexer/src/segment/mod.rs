@@ -60,13 +60,15 @@ fn checksum(bytes: &[u8]) -> B64 {
 
 impl Manifest {
     pub(crate) fn read(json: &[u8]) -> Result<Self> {
-        let manifest: Self = serde_json::from_slice(json).context("a manifest is unreadable")?;
-        let (name, format) = (manifest.name(), manifest.format);
-        anyhow::ensure!(
-            format <= FORMAT,
-            "a newer Sapwood wrote segment {name}, in format {format}"
-        );
-        Ok(manifest)
+        // A newer format may have changed any other member.
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let Versioned { format } =
+            serde_json::from_slice(json).context("a manifest is unreadable")?;
+        anyhow::ensure!(format <= FORMAT, "a newer Sapwood wrote a manifest, in format {format}");
+        serde_json::from_slice(json).context("a manifest is unreadable")
     }
 
     pub(crate) fn name(&self) -> String {
@@ -75,7 +77,9 @@ impl Manifest {
 
     fn describes(&self, file: &[u8]) -> bool {
         let intact = |part: &Part| Part::of(file, part.bytes.clone()).as_ref() == Some(part);
-        self.parts.iter().all(intact) && self.size() == file.len() as u64
+        let follow = |end, part: &Part| (part.bytes.start == end).then_some(part.bytes.end);
+        self.parts.iter().try_fold(0, follow) == Some(file.len() as u64)
+            && self.parts.iter().all(intact)
     }
 
     fn size(&self) -> u64 {
@@ -217,11 +221,40 @@ impl Segments {
     }
 }
 
-/// For the fuzz target: reads `input` as a manifest, and holds it against itself as the file.
+/// For the fuzz target: reads `input` as a manifest, and holds it against an unrelated file.
 pub fn fuzz_manifest(input: &[u8]) -> bool {
     let check = |manifest: &Manifest| {
-        assert!(!manifest.describes(input) || manifest.size() == input.len() as u64);
+        assert!(!manifest.describes(input));
         assert!(!manifest.name().contains('/'));
+        let written = serde_json::to_vec(manifest).expect("a manifest is JSON");
+        assert_eq!(Manifest::read(&written).ok().as_ref(), Some(manifest));
     };
     Manifest::read(input).inspect(check).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_manifest_is_refused_as_such_whatever_else_it_holds() {
+        let json = format!(r#"{{"format":{},"from":"renamed"}}"#, FORMAT + 1);
+        let refusal = Manifest::read(json.as_bytes()).unwrap_err().to_string();
+        assert!(refusal.contains("a newer Sapwood"), "{refusal}");
+    }
+
+    #[test]
+    fn a_manifest_describes_a_file_only_if_its_parts_cover_every_byte() {
+        let (file, id) = (b"0123456789", BlockId { number: 1, hash: B256::ZERO });
+        let describes = |ranges: &[(u64, u64)]| {
+            let parts = ranges.iter().map(|range| Part::of(file, range.0..range.1).unwrap());
+            let (parts, rows_sha256) = (parts.collect(), B256::ZERO);
+            Manifest { format: FORMAT, from: 1, first: id, last: id, rows: 1, rows_sha256, parts }
+                .describes(file)
+        };
+        assert!(describes(&[(0, 4), (4, 10)]));
+        for ranges in [&[(0, 4)][..], &[(4, 10)], &[(0, 3), (4, 10)], &[]] {
+            assert!(!describes(ranges), "{ranges:?}");
+        }
+    }
 }
