@@ -33,6 +33,10 @@ use crate::settings::Settings;
 /// The longest that a stop takes. It leaves time for requests under way and for farewells.
 const STOP_LIMIT: Duration = Duration::from_secs(15);
 
+/// The Keccak hashes kept by a process that runs no calls. The default table suits a query node;
+/// elsewhere its 16 MB would become resident page by page, for hashes that never recur.
+const FEW_HASHES: usize = 1 << 12;
+
 /// Which roles a process runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Roles {
@@ -63,6 +67,10 @@ pub(crate) fn check(settings: &Settings) -> Result<Seams> {
 
 /// Runs until a signal asks it to stop.
 pub(crate) async fn run(roles: Roles, settings: Settings) -> Result<()> {
+    if !roles.include(Roles::Node) {
+        let sized = alloy_primitives::utils::init_keccak_cache(FEW_HASHES);
+        debug_assert!(sized, "something was hashed before the table was sized");
+    }
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut hangup = signal(SignalKind::hangup())?;

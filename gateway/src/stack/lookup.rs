@@ -1,7 +1,7 @@
 //! Transactions and receipts by hash. A client hears of one as mined only once its block is
 //! announced, so that its next `latest` includes it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use alloy_primitives::{B256, U64};
 use bytes::Bytes;
@@ -22,6 +22,9 @@ use crate::{
     rpc::{Data, Route},
     state::ChainState,
 };
+
+/// After this long without a request, nobody is taken to be polling for a transaction.
+const POLLING_OVER: Duration = Duration::from_secs(300);
 
 /// A method's place in the table, and a transaction's hash.
 type Key = (usize, B256);
@@ -45,7 +48,8 @@ impl Transactions {
     pub(crate) fn new(bytes: u64) -> Self {
         let weigh = |_: &Key, mined: &Mined| (mined.json.len() + ENTRY_OVERHEAD) as u32;
         let mined = Cache::builder().max_capacity(bytes).weigher(weigh).build();
-        Self { mined, doubted: Cache::new(65_536) }
+        let doubted = Cache::builder().max_capacity(65_536).time_to_idle(POLLING_OVER).build();
+        Self { mined, doubted }
     }
 }
 

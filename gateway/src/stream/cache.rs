@@ -1,6 +1,6 @@
 //! A cache, bounded in bytes, that loads each missing value once for all who want it.
 
-use std::{hash::Hash, sync::Arc};
+use std::{hash::Hash, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use futures::{
@@ -11,6 +11,9 @@ use moka::policy::EvictionPolicy;
 use parking_lot::Mutex;
 
 use super::sources::Miss;
+
+/// Subscribers pass a block within moments of each other, and seldom come back to it.
+const IDLE: Duration = Duration::from_secs(120);
 
 type Load<V> = Shared<BoxFuture<'static, Result<V, Miss>>>;
 
@@ -27,6 +30,7 @@ where
     pub(super) fn new(bytes: u64, size: fn(&V) -> usize) -> Self {
         let values = moka::sync::Cache::builder()
             .max_capacity(bytes)
+            .time_to_idle(IDLE)
             .weigher(move |_, value| size(value).try_into().unwrap_or(u32::MAX))
             // The newest block is the one most wanted, though it has never been asked for.
             .eviction_policy(EvictionPolicy::lru())

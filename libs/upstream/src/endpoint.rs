@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use alloy_primitives::{hex, keccak256};
+use alloy_primitives::{hex, keccak256_uncached};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::HeaderValue;
 use percent_encoding::percent_decode_str;
@@ -57,7 +57,8 @@ impl FromStr for Endpoint {
         let mut endpoint = Self { url, id: String::new(), secrets, local: None };
         endpoint.id = format!("{}_{}", endpoint.host(), endpoint.port());
         if !endpoint.is_bare() {
-            endpoint.id += &format!("_{}", hex::encode(&keccak256(endpoint.url.as_str())[..3]));
+            endpoint.id +=
+                &format!("_{}", hex::encode(&keccak256_uncached(endpoint.url.as_str())[..3]));
         }
         Ok(endpoint)
     }
@@ -179,6 +180,13 @@ mod tests {
         assert!(shown.starts_with("rpc.example_443_") && !shown.contains("123"), "{shown}");
         assert_eq!(endpoint.scrub("bad v2/pathkey123, querykey123"), "bad v2/***, ***");
         assert_eq!(endpoint.bare_url(), None);
+    }
+
+    #[test]
+    fn a_query_key_is_scrubbed_as_written_and_as_decoded() {
+        let endpoint: Endpoint =
+            "https://rpc.example/?key=ab%2Fcd+efgh&barekey123".parse().unwrap();
+        assert_eq!(endpoint.scrub("ab%2Fcd+efgh, ab/cd efgh, barekey123"), "***, ***, ***");
     }
 
     #[test]

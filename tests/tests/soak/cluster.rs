@@ -85,7 +85,8 @@ impl Cluster {
             }
             Role::Gateway => Sapwood::role(&name)
                 .flag("--etcd", url(Way::GatewaysToEtcd))
-                .flag("--cache-mb", "8")
+                // Both chains' caches fill early, so that later growth would be a leak.
+                .flag("--cache-mb", "2")
                 // An unoptimised build on a busy machine may be seconds behind.
                 .args(cfg!(debug_assertions).then_some("--block-wait-ms=10000")),
             Role::Indexer => Sapwood::role(&name)
