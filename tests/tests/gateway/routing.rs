@@ -152,6 +152,38 @@ async fn a_log_range_is_whole_or_an_error() {
 }
 
 #[tokio::test]
+async fn a_branch_check_does_not_vouch_for_an_answer_that_came_after_it_was_sent() {
+    let (node, sapwood) = single(&NO_HEDGE).await;
+    let (release, released) = tokio::sync::oneshot::channel::<()>();
+    let released = std::sync::Mutex::new(Some(released));
+    // The node has the block when it is first asked, and never again.
+    node.on("eth_getBlockByNumber", move |call| match call.params[0] == "0x8" {
+        false => Answer::normal(),
+        true => match released.lock().unwrap().take() {
+            Some(released) => Answer::normal().until(released.map(drop)),
+            None => Answer::result(Value::Null),
+        },
+    });
+    node.clear_calls();
+    let rpc = sapwood.rpc();
+    let logs = |from| rpc.try_call("eth_getLogs", json!([{ "fromBlock": from, "toBlock": "0x8" }]));
+    let second = async {
+        let checked = async || node.calls().iter().any(|call| call.params[0] == "0x8");
+        eventually_eq("the first check", true, checked).await;
+        logs("0x7").await
+    };
+    let end_check = async {
+        eventually_eq("the second call", true, async || node.calls_to("eth_getLogs").len() > 1)
+            .await;
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        drop(release);
+    };
+    let (first, second, ()) = tokio::join!(logs("0x6"), second, end_check);
+    assert_eq!(first.unwrap().as_array().unwrap().len(), 3);
+    second.unwrap_err();
+}
+
+#[tokio::test]
 async fn a_batch_has_one_latest_although_the_head_moves_under_it() {
     let (node, sapwood) = single(&[]).await;
     let chain = node.chain();

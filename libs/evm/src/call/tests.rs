@@ -362,13 +362,20 @@ fn random_stack_programs_end_alike_traced_or_not() {
                 0 => format!("61{:04x}56", landings[random.random_range(0..landings.len())]),
                 1 => format!("61{:04x}57", landings[random.random_range(0..landings.len())]),
                 2..5 => format!("61{:04x}575f5b", here + 5),
-                5..10 => format!("60{:02x}", random.random::<u8>()),
+                5..10 => {
+                    let width = [1, 2, 3, 4, 20][random.random_range(0..5)];
+                    let bytes: [u8; 20] = random.random();
+                    format!("{:02x}{}", 0x5f + width, hex::encode(&bytes[..width]))
+                }
                 _ => format!("{:02x}", fixed[random.random_range(0..fixed.len())]),
             };
+            // Some of these are in a push's data, where no jump may land.
             landings.extend(code.ends_with("5b").then(|| code.len() / 2 - 1));
         }
-        code +=
-            ["5f526020526040525a60605260805ff3", "61ff"][usize::from(random.random_ratio(1, 20))];
+        code += match random.random_ratio(1, 20) {
+            true => ["61ff", "63ffff", "73ffff"][random.random_range(0..3)],
+            false => "5f526020526040525a60605260805ff3",
+        };
         let gas =
             21_000 + [random.random_range(0..400), 25_000][usize::from(random.random_ratio(3, 4))];
         let request: CallRequest = parse(json!({ "to": MAIN, "gas": format!("{gas:#x}") }));
