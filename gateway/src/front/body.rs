@@ -7,7 +7,8 @@ use futures::FutureExt;
 use http::{HeaderMap, HeaderValue, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
-use sapwood_mesh::codec::{gunzip, gzip};
+use sapwood_mesh::codec::gzip;
+use sapwood_upstream::gunzip;
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     task::spawn_blocking,

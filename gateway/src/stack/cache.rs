@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use foldhash::{HashMap, fast::RandomState};
-use futures::future::{Either, Ready, ready};
+use futures::future::{BoxFuture, Either, Ready, ready};
 use moka::{policy::EvictionPolicy, sync::Cache};
 use parking_lot::Mutex;
 use sapwood_sdk::v1::Pool;
@@ -130,8 +130,11 @@ impl Drop for Seat<'_> {
 }
 
 /// All that lies beyond a hit is boxed, so that a hit does not pay for its size.
-pub(super) fn cache<S: Next<Query>>(query: Query, next: S) -> Detour<Ready<Outcome>> {
-    let Some(key) = query.chain().replies.key(&query) else { return detour(next.run(query)) };
+pub(super) fn cache<S>(query: Query, next: S) -> Detour<Ready<Outcome>>
+where
+    S: Next<Query, Future = BoxFuture<'static, Outcome>>,
+{
+    let Some(key) = query.chain().replies.key(&query) else { return Either::Left(next.run(query)) };
     let Some(reply) = query.chain().replies.stored.get(&key) else {
         return detour(miss(key, query, next));
     };

@@ -5,14 +5,14 @@
 
 use std::{
     future::poll_fn,
-    io::Read,
+    io,
     pin::{Pin, pin},
     task::{Context, Waker},
     time::Duration,
 };
 
 use bytes::Bytes;
-use flate2::read::MultiGzDecoder;
+
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, header, response::Parts};
 use http_body_util::{BodyExt, Full};
 use hyper::{
@@ -207,12 +207,10 @@ impl Pool {
         let permit = LARGE_READS.acquire().await;
         let unpack = move || {
             let _permit = permit;
-            let mut plain = Vec::new();
-            match MultiGzDecoder::new(&*packed).take(limit as u64 + 1).read_to_end(&mut plain) {
-                Ok(size) if size > limit => Err(TransportError::TooLarge(limit)),
-                Ok(_) => Ok(plain.into()),
-                Err(_) => Err(TransportError::Malformed),
-            }
+            crate::gunzip(&packed, limit).map(Bytes::from).map_err(|error| match error.kind() {
+                io::ErrorKind::FileTooLarge => TransportError::TooLarge(limit),
+                _ => TransportError::Malformed,
+            })
         };
         tokio::task::spawn_blocking(unpack).await.map_err(broken)?
     }

@@ -17,6 +17,7 @@ mod server;
 mod state;
 pub mod tls;
 pub mod trace;
+mod unpack;
 mod ws;
 
 pub use account::{Cause, each_count, set_budgets};
@@ -31,4 +32,5 @@ pub use rate::Allowance;
 pub use reply::{Reply, RpcError, TransportError, present};
 pub use server::{JsonRpcServer, is_grpc};
 pub use state::StateValues;
+pub use unpack::{fits_unpacked, gunzip};
 pub use ws::Subscription;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use sapwood_chain::{BlockId, BlockRef, Chain, ForkTree};
-use sapwood_mesh::{Error, Mesh, Record, Result, codec};
+use sapwood_mesh::{Error, Mesh, Record, Result, blocking, codec};
 use sapwood_sdk::v1::{self, HeadRecord, PublishedRecord};
 
 use crate::ledger::MAX_WINDOW;
@@ -62,9 +62,7 @@ async fn read(mesh: &Mesh, epoch: u64) -> Result<Tail> {
     loop {
         let records = mesh.published.tail(count).await?.records;
         let whole = records.len() < count;
-        let tail = tokio::task::spawn_blocking(move || Tail::fold(&records))
-            .await
-            .map_err(|error| Error::Refused(error.to_string()))??;
+        let tail = blocking(move || Tail::fold(&records)).await?;
         let floor = tail.floor(epoch, MAX_WINDOW);
         if whole || tail.blocks.front().is_some_and(|root| root.number <= floor) {
             return Ok(tail);

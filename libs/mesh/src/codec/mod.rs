@@ -6,13 +6,14 @@ mod entries;
 mod gateway;
 mod notifications;
 
-use std::io::{Read, Write};
+use std::io::Write;
 
 use alloy_primitives::B256;
 use bytes::Bytes;
-use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
+use flate2::{Compression, write::GzEncoder};
 pub(crate) use gateway::usage;
 use sapwood_chain::parse_hash;
+use sapwood_upstream::{fits_unpacked, gunzip};
 
 use crate::{Error, Result};
 
@@ -44,25 +45,10 @@ pub fn decode<T: Encoding>(bytes: &[u8]) -> Result<T> {
 
 /// Refuses what [`gunzip`] would refuse under the same `limit`.
 pub fn gzip(plain: &[u8], limit: usize) -> Attempt<Vec<u8>> {
-    within(plain, limit)?;
+    fits_unpacked(plain, limit)?;
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(plain)?;
     Ok(encoder.finish()?)
-}
-
-/// Stops as soon as the output passes `limit`.
-pub fn gunzip(packed: &[u8], limit: usize) -> Attempt<Vec<u8>> {
-    let mut plain = Vec::new();
-    MultiGzDecoder::new(packed).take(limit as u64 + 1).read_to_end(&mut plain)?;
-    within(&plain, limit)?;
-    Ok(plain)
-}
-
-fn within(plain: &[u8], limit: usize) -> Attempt<()> {
-    match plain.len() <= limit {
-        true => Ok(()),
-        false => Err(format!("it is larger than {} MiB unpacked", limit >> 20).into()),
-    }
 }
 
 fn optional_hash(bytes: &[u8]) -> Attempt<Option<B256>> {

@@ -29,12 +29,13 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, path::Path};
 use sapwood_chain::BlockId;
+use sapwood_upstream::gunzip;
 use serde::{Deserialize, Serialize};
 
 use super::{Objects, is_missing, read, unavailable};
 use crate::{
     Error, Result,
-    codec::{self, Attempt, Encoding, MAX_OBJECT_BYTES, gunzip, gzip},
+    codec::{self, Attempt, Encoding, MAX_OBJECT_BYTES, gzip},
 };
 
 const MAX_VALIDATION_BYTES: usize = 1 << 20;
