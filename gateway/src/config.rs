@@ -25,6 +25,8 @@ pub struct Config {
     pub trace_timeout: Duration,
     /// A read that takes longer than this is also sent to a second backend.
     pub hedge_after: Duration,
+    /// A backend for whose turn a call has waited this long is overloaded.
+    pub queue_wait: Duration,
     /// A head older than this is reported.
     pub max_head_age: Duration,
     /// The finality depth to assume while following backends; `None` asks them.
@@ -125,6 +127,7 @@ impl Default for Config {
             timeout: Duration::from_secs(30),
             trace_timeout: Duration::from_secs(120),
             hedge_after: Duration::from_secs(1),
+            queue_wait: Duration::from_secs(5),
             max_head_age: Duration::from_secs(120),
             finality_depth: None,
             allow_methods: Vec::new(),

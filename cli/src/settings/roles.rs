@@ -47,6 +47,10 @@ pub(super) struct Gateway {
     #[arg(long, value_name = "MS", value_parser = millis)]
     #[arg(default_value_t = ms(GatewayConfig::default().hedge_after))]
     hedge_after_ms: u64,
+    /// How long calls queue for a busy backend before it counts as overloaded
+    #[arg(long, value_name = "MS", value_parser = positive)]
+    #[arg(default_value_t = ms(GatewayConfig::default().queue_wait))]
+    queue_wait_ms: u64,
     /// A head older than this is reported
     #[arg(long, value_name = "MS", value_parser = positive)]
     #[arg(default_value_t = ms(GatewayConfig::default().max_head_age))]
@@ -142,6 +146,7 @@ impl Settings {
             timeout: Duration::from_millis(given.timeout_ms),
             trace_timeout: Duration::from_millis(given.trace_timeout_ms),
             hedge_after: Duration::from_millis(given.hedge_after_ms),
+            queue_wait: Duration::from_millis(given.queue_wait_ms),
             max_head_age: Duration::from_millis(given.max_head_age_ms),
             finality_depth: self.pipeline.finality_depth,
             allow_methods: given.allow_method.clone(),

@@ -5,6 +5,7 @@ mod depth;
 pub(crate) mod identify;
 pub(crate) mod monitor;
 mod select;
+mod slots;
 mod steering;
 
 use std::{
@@ -23,10 +24,7 @@ use sapwood_sdk::v1::Pool;
 use sapwood_upstream::{Cause, Client, Member, Options};
 pub(crate) use select::{Need, Pick, pick};
 pub(crate) use steering::Steering;
-use tokio::{
-    sync::{Notify, Semaphore},
-    time::Instant,
-};
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{Config, head::View, metrics::BackendMetrics, rpc::NodeKind};
 
@@ -35,7 +33,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 pub(crate) struct Backend {
     pub(crate) member: Member,
     pub(crate) client: Client,
-    pub(crate) slots: Semaphore,
+    pub(crate) slots: slots::Slots,
     pub(crate) metrics: BackendMetrics,
     status: ArcSwap<Status>,
     /// Serialises changes of the status, and holds the time of the last poke.
@@ -135,7 +133,7 @@ impl Backend {
         Self {
             client: Client::new(member.endpoint.clone(), options),
             member,
-            slots: Semaphore::new(config.limits.calls_per_backend),
+            slots: slots::Slots::new(config.limits.calls_per_backend),
             metrics,
             status: ArcSwap::from_pointee(status),
             poked_at: Mutex::default(),

@@ -59,7 +59,7 @@ pub(super) fn judge(query: &Query, outcome: &Outcome) -> Verdict {
         Err(Error::NotHeld(_)) => lacking,
         Err(Error::Backend(TransportError::TooLarge(_))) => Verdict::Final,
         Err(Error::Backend(error)) if error.was_not_sent() => Verdict::Elsewhere,
-        Err(Error::Backend(_)) if spec.only_reads() => Verdict::Failed,
+        Err(Error::Backend(_) | Error::Overloaded) if spec.only_reads() => Verdict::Failed,
         Err(_) => Verdict::Final,
     }
 }
@@ -154,11 +154,11 @@ impl Search {
     /// Returns when it is worth picking again, or fails with the reason why there is no backend.
     async fn wait(&mut self, unfit: Unfit) -> Result<(), Error> {
         let (chain, now) = (self.query.chain(), Instant::now());
-        let answered = matches!(
-            &self.last,
-            Some((_, Ok(answer))) if matches!(&answer.reply, Reply::Error(error)
-                if matches!(error.kind(), ErrorKind::NoMethod | ErrorKind::Throttled))
-        );
+        let answered = match &self.last {
+            Some((_, Ok(answer))) => matches!(&answer.reply, Reply::Error(error)
+                if matches!(error.kind(), ErrorKind::NoMethod | ErrorKind::Throttled)),
+            last => matches!(last, Some((_, Err(Error::Overloaded)))),
+        };
         if self.lacking.is_empty() && (unfit != Unfit::ForNow || answered) {
             return Err(self.reason(unfit));
         }

@@ -7,6 +7,7 @@ use sapwood_upstream::{
 use tokio::time::Instant;
 
 use super::{Answer, Attempt, Outcome, Served};
+use crate::error::Error;
 
 pub(super) async fn send(attempt: Attempt) -> Outcome {
     let Attempt { query, backend, cause } = &attempt;
@@ -17,7 +18,8 @@ pub(super) async fn send(attempt: Attempt) -> Outcome {
     let spec = query.method.spec;
     let resend = if spec.only_reads() { Resend::Allowed } else { Resend::Never };
     let _under_way = backend.begin_call();
-    let _slot = backend.slots.acquire().await;
+    let patience = || query.chain().config.load().queue_wait;
+    let _slot = backend.slots.take_within(patience).await.ok_or(Error::Overloaded)?;
     backend.client.charge(spec.name, *cause)?;
     backend.metrics.calls.inc();
     let started = Instant::now();

@@ -89,7 +89,7 @@ where
             }
         };
         tried.push(Arc::clone(backend));
-        let (_slot, _call) = (backend.slots.acquire().await, backend.begin_call());
+        let (_slot, _call) = (backend.slots.take().await, backend.begin_call());
         backend.metrics.calls.inc();
         match query(backend.for_clients()).await {
             Ok(Some(found)) => return Ok(found),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sapwood_tests::{Answer, Rpc, Sapwood, ScriptedNode};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::interval};
 
 /// With eight calls at a time, the backend answers twenty a second.
@@ -37,4 +37,31 @@ async fn ten_times_the_capacity_is_shed_with_clear_errors_and_leaves_no_backlog(
 
     let again = futures::future::join_all((1000..1016).map(call)).await;
     assert!(again.iter().all(|reply| reply.json()["result"].is_string()));
+}
+
+/// With 256 calls at a time, this backend answers 32 a second. A queue of `--max-calls` would take
+/// it minutes, and each call would time out on its way through.
+#[tokio::test]
+async fn with_the_default_limits_a_slow_backend_is_given_no_backlog() {
+    let node = ScriptedNode::start(10).await;
+    let sapwood = Sapwood::up().flag("--upstream", node.url()).start().await;
+    node.on("eth_call", |_| Answer::normal().after(Duration::from_secs(8)));
+    let (mut batches, mut pace) = (JoinSet::new(), interval(Duration::from_millis(50)));
+    for batch in 0..140 {
+        pace.tick().await;
+        let call = |id: u64| Rpc::request(id, "eth_call", json!([crate::call(batch * 16 + id)]));
+        let (rpc, request) = (sapwood.rpc(), Value::from_iter((0..16).map(call)));
+        batches.spawn(async move { rpc.post(request.to_string()).await.json() });
+    }
+    let batches = batches.join_all().await;
+    let (answered, shed): (Vec<_>, Vec<_>) = (batches.iter())
+        .flat_map(|batch| batch.as_array().unwrap())
+        .partition(|reply| reply["result"].is_string());
+    assert!((256..=512).contains(&answered.len()), "{} were answered", answered.len());
+    shed.iter().for_each(|reply| crate::assert_error(&reply["error"], -32005, "too many calls"));
+    assert_eq!(node.calls_to("eth_call").len(), answered.len());
+
+    node.behave();
+    let answer = sapwood.rpc().call("eth_call", json!([{}])).await;
+    assert_eq!(node.source_of(&answer), node.head());
 }

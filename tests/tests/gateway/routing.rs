@@ -180,7 +180,7 @@ async fn a_branch_check_does_not_vouch_for_an_answer_that_came_after_it_was_sent
     };
     let (first, second, ()) = tokio::join!(logs("0x6"), second, end_check);
     assert_eq!(first.unwrap().as_array().unwrap().len(), 3);
-    second.unwrap_err();
+    assert_error(&second.unwrap_err(), -32002, "no backend holds block 8");
 }
 
 #[tokio::test]

@@ -1,0 +1,97 @@
+//! Limits the calls that one backend is given at a time, and keeps their queue from standing.
+//!
+//! A burst waits its turn. But once a call has waited out its patience, the backend is overloaded,
+//! and a queue would only delay every answer until none came in time. So all who wait are refused,
+//! and so is each later call that gets no slot promptly, until the refusals stop.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::{Instant, timeout},
+};
+
+/// The longest wait during an overload.
+const PROMPT: Duration = Duration::from_millis(100);
+/// An overload ends this long after its last refusal.
+const CALM: Duration = Duration::from_secs(1);
+
+pub(crate) struct Slots {
+    free: Semaphore,
+    refused_at: Mutex<Option<Instant>>,
+}
+
+impl Slots {
+    pub(super) fn new(count: usize) -> Self {
+        Self { free: Semaphore::new(count), refused_at: Mutex::default() }
+    }
+
+    /// Waits for as long as it takes.
+    pub(crate) async fn take(&self) -> Option<SemaphorePermit<'_>> {
+        self.free.acquire().await.ok()
+    }
+
+    /// `None` when the call is shed.
+    pub(crate) async fn take_within(
+        &self,
+        patience: impl FnOnce() -> Duration,
+    ) -> Option<SemaphorePermit<'_>> {
+        match self.free.try_acquire() {
+            Ok(slot) => Some(slot),
+            // Boxed, so that a call which does not wait does not pay for its size.
+            Err(_) => Box::pin(self.queue(patience())).await,
+        }
+    }
+
+    async fn queue(&self, patience: Duration) -> Option<SemaphorePermit<'_>> {
+        let (began, mut turn) = (Instant::now(), std::pin::pin!(self.take()));
+        loop {
+            if let Ok(slot) = timeout(PROMPT.min(patience), &mut turn).await {
+                return slot;
+            }
+            let mut refused_at = self.refused_at.lock();
+            if began.elapsed() >= patience || refused_at.is_some_and(|at| at.elapsed() < CALM) {
+                *refused_at = Some(Instant::now());
+                return None;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    /// One slot serves ten calls a second. Gives each call's wait, and whether it got the slot.
+    async fn offer(slots: &Slots, calls: u64, apart_ms: u64) -> Vec<(Duration, bool)> {
+        join_all((0..calls).map(async |serial| {
+            sleep(Duration::from_millis(serial * apart_ms)).await;
+            let began = Instant::now();
+            let slot = slots.take_within(|| Duration::from_secs(5)).await;
+            let waited = began.elapsed();
+            if slot.is_some() {
+                sleep(Duration::from_millis(100)).await;
+            }
+            (waited, slot.is_some())
+        }))
+        .await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_waits_but_an_overload_is_shed_promptly_and_keeps_the_backend_busy() {
+        let slots = Slots::new(1);
+        assert!(offer(&slots, 45, 0).await.iter().all(|call| call.1));
+
+        let last_ten_seconds = &offer(&slots, 2000, 10).await[1000..];
+        assert!(last_ten_seconds.iter().all(|call| call.0 <= PROMPT));
+        assert!(last_ten_seconds.iter().filter(|call| call.1).count() >= 99);
+        assert_eq!(offer(&slots, 3, 200).await, [(Duration::ZERO, true); 3]);
+
+        sleep(CALM).await;
+        assert!(offer(&slots, 45, 0).await.iter().all(|call| call.1));
+    }
+}
