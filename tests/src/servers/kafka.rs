@@ -1,11 +1,12 @@
 //! Apache Kafka in KRaft mode: one process that is both broker and controller.
 
-use std::{fs, process::Stdio};
+use std::{fs, net::SocketAddr, process::Stdio};
 
+use futures::future::join_all;
 use tokio::process::Command;
 
 use super::{PASSWORD, USER};
-use crate::{Certs, Port, Process, Ready, process::deref_to_process, tool, within};
+use crate::{Certs, Link, Port, Process, Ready, process::deref_to_process, tool, within};
 
 /// Settings for a quick, small broker on which transactions work. Topics are not created on first
 /// use, so that a client which relies on that is found out.
@@ -14,7 +15,7 @@ process.roles=broker,controller
 node.id=1
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=PLAINTEXT
-listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+
 auto.create.topics.enable=false
 offsets.topic.num.partitions=1
 offsets.topic.replication.factor=1
@@ -31,6 +32,8 @@ num.network.threads=1
 num.io.threads=2
 ";
 
+const PROTOCOLS: &str = "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL";
+
 /// A running broker.
 #[derive(Debug)]
 pub struct Kafka {
@@ -38,7 +41,7 @@ pub struct Kafka {
     plain: Port,
     tls: Port,
     sasl: Port,
-    _controller: Port,
+    _others: Vec<Port>,
 }
 deref_to_process!(Kafka);
 
@@ -48,9 +51,26 @@ impl Kafka {
         Self::start_with(None, "").await
     }
 
+    /// Starts one with a listener behind each of `N` links. It tells a client that comes by a link
+    /// to go on using that link.
+    pub async fn start_linked<const N: usize>() -> (Self, [Link; N]) {
+        let ports: Vec<_> = (0..N).map(|_| Port::reserve()).collect();
+        let links = join_all(ports.iter().map(|port| Link::to(port.addr()))).await;
+        let linked = ports.into_iter().zip(links.iter().map(Link::addr)).collect();
+        (Self::launch(None, "", linked).await, links.try_into().ok().expect("a link for each port"))
+    }
+
     /// Starts one with more lines of broker settings. With `certs` it also listens on
     /// [`Self::tls_brokers`] and [`Self::sasl_brokers`].
     pub async fn start_with(certs: Option<&Certs>, more_settings: &str) -> Self {
+        Self::launch(certs, more_settings, Vec::new()).await
+    }
+
+    async fn launch(
+        certs: Option<&Certs>,
+        more_settings: &str,
+        linked: Vec<(Port, SocketAddr)>,
+    ) -> Self {
         let [plain, tls, sasl, controller] = std::array::from_fn(|_| Port::reserve());
         let mut process =
             Process::new("kafka", tool("kafka"), Ready::Printed("Kafka Server started"));
@@ -69,15 +89,23 @@ impl Kafka {
                 })
                 .into();
         }
+        let (mut advertised, mut protocols) = (listeners.clone(), PROTOCOLS.to_owned());
+        for (index, (port, link)) in linked.iter().enumerate() {
+            listeners += &format!(",LINK{index}://{port}");
+            advertised += &format!(",LINK{index}://{link}");
+            protocols += &format!(",LINK{index}:PLAINTEXT");
+        }
         settings += &format!(
-            "listeners={listeners},CONTROLLER://{controller}\nadvertised.listeners={listeners}\n\
+            "listeners={listeners},CONTROLLER://{controller}\nadvertised.listeners={advertised}\n\
+             listener.security.protocol.map={protocols}\n\
              controller.quorum.voters=1@{controller}\nlog.dirs={}\n{more_settings}\n",
             dir.join("data").display(),
         );
         fs::write(dir.join("server.properties"), settings).expect("a settings file");
         process.command().args(["kafka.Kafka", "server.properties"]);
 
-        let mut kafka = Self { process, plain, tls, sasl, _controller: controller };
+        let others = linked.into_iter().map(|(port, _)| port).chain([controller]).collect();
+        let mut kafka = Self { process, plain, tls, sasl, _others: others };
         let mut format = vec!["format", "-c", "server.properties", "-t", "c2Fwd29vZC10ZXN0cy0wMQ"];
         format.extend(users.iter().map(String::as_str));
         kafka.run_tool("kafka.tools.StorageTool", &format).await;

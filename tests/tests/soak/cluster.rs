@@ -26,6 +26,8 @@ pub(crate) enum Way {
     GatewaysToEtcd,
     PublishersToEtcd,
     CheckersToEtcd,
+    PublishersToKafka,
+    CheckersToKafka,
     GatewaysToCheckers,
     ToS3,
     ToBackend,
@@ -43,12 +45,15 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) async fn start() -> Self {
-        let (etcd, kafka, s3) = tokio::join!(Etcd::start(), Kafka::start(), S3::start());
+        let (etcd, (kafka, [publishers, checkers]), s3) =
+            tokio::join!(Etcd::start(), Kafka::start_linked(), S3::start());
         let source = ScriptedChain::new(CHAIN.parse().unwrap(), 2 * FINALITY);
         source.finalize(FINALITY);
         let backends = vec![source.node().await, source.node().await, source.node().await];
         backends[1].forget_orphans();
         let mut links = vec![
+            (Way::PublishersToKafka, publishers),
+            (Way::CheckersToKafka, checkers),
             (Way::ToS3, Link::to(s3.addr()).await),
             (Way::ToBackend, Link::to(backends[2].addr()).await),
         ];
@@ -69,15 +74,19 @@ impl Cluster {
     async fn launch(&mut self, role: Role) -> Launch {
         let name = format!("{role:?}").to_lowercase();
         let url = |way| self.links(way).next().unwrap().url();
-        let following = |way| {
-            let launch = self.role(&name, &url(way)).envs([("AWS_ENDPOINT_URL", url(Way::ToS3))]);
+        let following = |etcd, kafka| {
+            let kafka = self.links(kafka).next().unwrap().addr().to_string();
+            let launch = self.role(&name, &url(etcd), &kafka);
+            let launch = launch.envs([("AWS_ENDPOINT_URL", url(Way::ToS3))]);
             let urls = [self.backends[0].url(), self.backends[1].url(), url(Way::ToBackend)];
             urls.iter().fold(launch, |launch, url| launch.flag("--upstream", url))
         };
         match role {
-            Role::Publisher => following(Way::PublishersToEtcd).flag("--execute", "off"),
+            Role::Publisher => {
+                following(Way::PublishersToEtcd, Way::PublishersToKafka).flag("--execute", "off")
+            }
             Role::Checker => {
-                let launch = following(Way::CheckersToEtcd);
+                let launch = following(Way::CheckersToEtcd, Way::CheckersToKafka);
                 let link = Link::to(launch.addr()).await;
                 let launch = launch.flag("--advertise", link.url());
                 self.links.push((Way::GatewaysToCheckers, link));
@@ -96,8 +105,8 @@ impl Cluster {
     }
 
     /// A role that uses all three servers.
-    pub(crate) fn role(&self, name: &str, etcd: &str) -> Launch {
-        let launch = Sapwood::role(name).flag("--etcd", etcd).flag("--kafka", self.kafka.brokers());
+    pub(crate) fn role(&self, name: &str, etcd: &str, kafka: &str) -> Launch {
+        let launch = Sapwood::role(name).flag("--etcd", etcd).flag("--kafka", kafka);
         launch.flag("--s3", self.s3.url()).envs(self.s3.env())
     }
 

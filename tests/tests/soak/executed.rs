@@ -45,7 +45,8 @@ impl<'a> Executed<'a> {
     pub(crate) async fn start(cluster: &Cluster, anvil: &'a Anvil, seed: u64) -> Self {
         let (genesis, churn) = (anvil.genesis_file().await, Churn::start(anvil, seed).await);
         let head = anvil.mine(3 * FINALITY).await;
-        let role = |name| cluster.role(name, &cluster.etcd.url()).flag("--upstream", anvil.url());
+        let (etcd, kafka) = (cluster.etcd.url(), cluster.kafka.brokers());
+        let role = |name| cluster.role(name, &etcd, &kafka).flag("--upstream", anvil.url());
         let publisher = role("publisher").flag("--finality-depth", FINALITY.to_string());
         let publisher = publisher.flag("--genesis", genesis).args(["--from-genesis"]).start().await;
         let checker = role("checker").start().await;

@@ -1,4 +1,4 @@
-//! The faults. One strikes at a time, and the cluster must be whole again before the next.
+//! The faults. They strike alone or in pairs, and the cluster must be whole again before the next.
 
 use std::time::Duration;
 
@@ -65,24 +65,43 @@ fn limit_files(process: &Process, bytes: Option<u64>) {
     prlimit(Pid::from_raw(process.pid() as i32), Resource::Fsize, limit).unwrap();
 }
 
+/// Faults that strike together.
+pub(crate) type Blow = Vec<Fault>;
+
 impl Fault {
-    pub(crate) fn all() -> Vec<Self> {
+    pub(crate) fn all() -> Vec<Blow> {
         use {Role::*, Vice::*, Way::*};
         let roles = [Gateway, Publisher, Checker, Indexer].map(Part::Role);
         let parts = [roles, [Part::QueryNode, Part::Etcd, Part::Kafka, Part::S3]].concat();
-        let ways =
-            [GatewaysToEtcd, PublishersToEtcd, CheckersToEtcd, GatewaysToCheckers, ToS3, ToBackend];
+        let ways = [
+            GatewaysToEtcd,
+            PublishersToEtcd,
+            CheckersToEtcd,
+            PublishersToKafka,
+            CheckersToKafka,
+            GatewaysToCheckers,
+            ToS3,
+            ToBackend,
+        ];
         let mut all = vec![Self::DeepReorg, Self::ReorgBelowFinality];
         all.extend(parts.into_iter().flat_map(|part| [Self::Kill(part), Self::Stop(part)]));
         all.extend(ways.into_iter().flat_map(|way| [Self::Partition(way), Self::Slow(way)]));
         all.extend([Part::Role(Checker), Part::Role(Indexer), Part::QueryNode].map(Self::FullDisk));
         all.extend([Dies, Lags, Hangs, Truncates, Forks].map(Self::Backend));
-        all
+        let pairs = [
+            [Self::Kill(Part::Etcd), Self::Backend(Dies)],
+            [Self::Kill(Part::Role(Publisher)), Self::Kill(Part::Role(Checker))],
+            [Self::Kill(Part::Role(Checker)), Self::Stop(Part::S3)],
+            [Self::Stop(Part::Kafka), Self::DeepReorg],
+            [Self::Partition(CheckersToKafka), Self::Backend(Forks)],
+            [Self::Partition(GatewaysToCheckers), Self::Backend(Hangs)],
+        ];
+        all.into_iter().map(|fault| vec![fault]).chain(pairs.map(Vec::from)).collect()
     }
 
     /// One of each kind.
-    pub(crate) fn few() -> Vec<Self> {
-        vec![
+    pub(crate) fn few() -> Vec<Blow> {
+        let few = [
             Self::Kill(Part::Role(Role::Gateway)),
             Self::Stop(Part::Kafka),
             Self::FullDisk(Part::Role(Role::Indexer)),
@@ -91,7 +110,8 @@ impl Fault {
             Self::Backend(Vice::Forks),
             Self::DeepReorg,
             Self::ReorgBelowFinality,
-        ]
+        ];
+        few.map(|fault| vec![fault]).into()
     }
 
     /// Whether it takes away something that every confirmation needs.
@@ -102,31 +122,34 @@ impl Fault {
             Self::Kill(Etcd | Kafka | S3)
                 | Self::Stop(Etcd | Kafka | S3)
                 | Self::Partition(PublishersToEtcd | CheckersToEtcd | GatewaysToCheckers | ToS3)
+                | Self::Partition(PublishersToKafka | CheckersToKafka)
         )
     }
 
-    pub(crate) async fn run(
+    /// Readies the cluster, and picks which of its kind is struck.
+    async fn aim(self, cluster: &mut Cluster, rng: &mut ChaCha8Rng) -> usize {
+        match self {
+            Self::Kill(Part::Role(role)) if cluster.leader(role).await == 0 => {
+                cluster.hand_over(role).await;
+                cluster.settle().await;
+                1
+            }
+            Self::Stop(Part::Role(role)) | Self::FullDisk(Part::Role(role)) => {
+                cluster.leader(role).await
+            }
+            Self::Backend(_) => rng.random_range(0..3),
+            _ => 1,
+        }
+    }
+
+    async fn strike(
         self,
+        victim: usize,
         cluster: &mut Cluster,
         executed: &mut Executed<'_>,
         recorder: &Recorder,
         rng: &mut ChaCha8Rng,
     ) {
-        let began = Instant::now();
-        println!("{:>7.1?} {self:?}", began - recorder.began);
-        let mut victim = 1;
-        match self {
-            Self::Kill(Part::Role(role)) if cluster.leader(role).await == 0 => {
-                cluster.hand_over(role).await;
-                cluster.settle().await;
-            }
-            Self::Stop(Part::Role(role)) | Self::FullDisk(Part::Role(role)) => {
-                victim = cluster.leader(role).await
-            }
-            Self::Backend(_) => victim = rng.random_range(0..3),
-            _ => {}
-        }
-        let head = cluster.source.head();
         match self {
             Self::Kill(part) => part.of(cluster, executed, victim).kill(),
             Self::Stop(part) => part.of(cluster, executed, victim).pause(),
@@ -140,21 +163,9 @@ impl Fault {
                 recorder.with(|history| history.halts.push(halt));
             }
         }
-        let (struck, height) = (Instant::now(), cluster.source.head().number.max(head.number));
+    }
 
-        while self.stops_confirmation() && struck.elapsed() < NOTICE {
-            if cluster.get(Role::Gateway, 0).status().await.health() != Health::Ok {
-                break;
-            }
-            sleep(Duration::from_millis(100)).await;
-        }
-        let time = Duration::from_millis(rng.random_range(3000..6000));
-        match self {
-            Self::ReorgBelowFinality => sleep(time).await,
-            _ => executed.exercise(time).await,
-        }
-
-        let lifted = Instant::now();
+    async fn lift(self, victim: usize, cluster: &mut Cluster, executed: &mut Executed<'_>) {
         match self {
             Self::Kill(part) => part.of(cluster, executed, victim).restart().await,
             Self::Stop(part) => part.of(cluster, executed, victim).resume(),
@@ -173,13 +184,49 @@ impl Fault {
             Self::DeepReorg => {}
             Self::ReorgBelowFinality => executed.recover().await,
         }
-        cluster.settle().await;
-        executed.settle(cluster).await;
-        let period = Period { fault: self, began, struck, height, lifted, ended: Instant::now() };
-        recorder.with(|history| history.periods.push(period));
-        cluster.backends.iter().for_each(|backend| backend.clear_calls());
-        sleep(Duration::from_secs(1)).await;
     }
+}
+
+pub(crate) async fn deal(
+    blow: &[Fault],
+    cluster: &mut Cluster,
+    executed: &mut Executed<'_>,
+    recorder: &Recorder,
+    rng: &mut ChaCha8Rng,
+) {
+    let (began, mut aimed) = (Instant::now(), Vec::new());
+    println!("{:>7.1?} {blow:?}", began - recorder.began);
+    for &fault in blow {
+        aimed.push((fault, fault.aim(cluster, rng).await));
+    }
+    let head = cluster.source.head();
+    for &(fault, victim) in &aimed {
+        fault.strike(victim, cluster, executed, recorder, rng).await;
+    }
+    let (struck, height) = (Instant::now(), cluster.source.head().number.max(head.number));
+
+    while blow.iter().any(|fault| fault.stops_confirmation()) && struck.elapsed() < NOTICE {
+        if cluster.get(Role::Gateway, 0).status().await.health() != Health::Ok {
+            break;
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+    let time = Duration::from_millis(rng.random_range(3000..6000));
+    match blow {
+        [Fault::ReorgBelowFinality] => sleep(time).await,
+        _ => executed.exercise(time).await,
+    }
+
+    let lifted = Instant::now();
+    for &(fault, victim) in &aimed {
+        fault.lift(victim, cluster, executed).await;
+    }
+    cluster.settle().await;
+    executed.settle(cluster).await;
+    let period = |&fault| Period { fault, began, struck, height, lifted, ended: Instant::now() };
+    recorder.with(|history| history.periods.extend(blow.iter().map(period)));
+    cluster.backends.iter().for_each(|backend| backend.clear_calls());
+    sleep(Duration::from_secs(1)).await;
 }
 
 impl Part {

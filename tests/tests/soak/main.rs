@@ -47,7 +47,7 @@ async fn the_nine_guarantees_hold_under_faults() {
     'rounds: loop {
         faults.shuffle(&mut rng);
         for fault in &faults {
-            fault.run(&mut cluster, &mut executed, &recorder, &mut rng).await;
+            faults::deal(fault, &mut cluster, &mut executed, &recorder, &mut rng).await;
             usage.sample(cluster.processes().chain(executed.processes()));
             assert!(clients.try_join_next().is_none(), "a client has failed");
             if length.is_some() && Instant::now() > end {
