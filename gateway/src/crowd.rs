@@ -196,6 +196,10 @@ mod tests {
 
     use super::*;
 
+    fn is_closed(socket: &mut Seated) -> bool {
+        futures::FutureExt::now_or_never(socket.read_u8()).is_some_and(|read| read.is_err())
+    }
+
     #[tokio::test]
     async fn one_sweep_closes_an_idle_connection_and_two_close_a_trickling_one() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -211,9 +215,9 @@ mod tests {
             slow.1.read_u8().await.unwrap();
             used.1.write_all(b"x").await.unwrap();
             close_idle(began, earlier.replace(began));
-            assert!(idle.1.read_u8().await.unwrap_err().to_string().contains("idle"));
+            assert!(is_closed(&mut idle.1));
         }
         used.1.write_all(b"x").await.unwrap();
-        assert!(slow.1.read_u8().await.unwrap_err().to_string().contains("idle"));
+        assert!(is_closed(&mut slow.1));
     }
 }

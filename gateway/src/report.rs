@@ -48,6 +48,13 @@ impl ChainState {
             status.halt = records.halt.clone();
             return status.problem(Health::Halted, &**reason);
         }
+        records.unreadable.iter().for_each(|key| status.problem(Health::Degraded, key));
+        for (key, node) in &records.nodes {
+            if let Err(error) = sapwood_upstream::Member::from_record(node) {
+                let reason = format!("the registered node {key:?} has no usable address: {error}");
+                status.problem(Health::Degraded, reason);
+            }
+        }
         if !status.backends.iter().any(|b| b.head.is_some() && b.state() != NodeState::Offline) {
             status.problem(Health::Unavailable, "no backend is available");
         }
@@ -63,12 +70,7 @@ impl ChainState {
             None if !records.connected => degraded("the registry cannot be reached".into()),
             None => {}
         }
-        records.unreadable.iter().cloned().for_each(&mut degraded);
-        for (key, node) in &records.nodes {
-            if let Err(error) = sapwood_upstream::Member::from_record(node) {
-                degraded(format!("the registered node {key:?} has no usable address: {error}"));
-            }
-        }
+
         let mined = UNIX_EPOCH.checked_add(Duration::from_secs(view.chain.tip().timestamp));
         let limit = self.config.load().max_head_age;
         if mined.and_then(|at| SystemTime::now().duration_since(at).ok()) > Some(limit) {

@@ -3,10 +3,7 @@
 
 use std::sync::Arc;
 
-use sapwood_chain::{BlockId, BlockRef, Chain, ForkTree, PlanError, Violation};
-
-/// How many final blocks are kept, so that they can be asked for by hash.
-const FINAL_BLOCKS_KEPT: u64 = 256;
+use sapwood_chain::{BlockId, BlockRef, Chain, FINAL_BLOCKS_KEPT, ForkTree, PlanError, Violation};
 
 /// The chain that queries are pinned to.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,6 +5,9 @@ use crate::{BlockId, BlockRef};
 /// The finality depth of a chain whose blocks are at least two seconds apart.
 pub const DEFAULT_DEPTH: u64 = 64;
 
+/// How many final blocks checkers and gateways keep in memory, so that they can be asked for by hash.
+pub const FINAL_BLOCKS_KEPT: u64 = 256;
+
 const COVERED_SECONDS: u64 = 128;
 const MAX_DEPTH: u64 = 1024;
 

@@ -14,7 +14,7 @@ mod wire;
 pub use alloy_primitives::B256;
 pub use block::{BlockId, BlockRef};
 pub use chain::{Chain, Plan, PlanError};
-pub use finality::{DEFAULT_DEPTH, Violation, depth_for};
+pub use finality::{DEFAULT_DEPTH, FINAL_BLOCKS_KEPT, Violation, depth_for};
 pub use fork_tree::ForkTree;
 pub use key::{ChainKey, ChainKeyError, select_chain};
 pub use published::Published;

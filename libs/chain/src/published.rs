@@ -38,6 +38,11 @@ impl Published {
         };
     }
 
+    /// Forgets the blocks more than `depth` below the head.
+    pub fn keep_recent(&mut self, depth: u64) {
+        self.blocks.prune(self.tip.map_or(0, |tip| tip.number.saturating_sub(depth)));
+    }
+
     /// The head of the last record.
     pub fn tip(&self) -> Option<BlockId> {
         self.tip

@@ -148,3 +148,23 @@ fn the_finality_depth_grows_on_fast_chains() {
     let depths = [1200, 200, 100, 25, 0].map(|seconds| depth_for(&at(0, 0), &at(100, seconds)));
     assert_eq!(depths, [64, 64, 128, 512, 1024]);
 }
+
+#[test]
+fn a_reader_that_keeps_recent_blocks_is_told_which_one_it_lacks() {
+    let hash = |number: u64| B256::left_padding_from(&number.to_be_bytes());
+    let at = |number| BlockRef {
+        number,
+        hash: hash(number + 1),
+        parent_hash: hash(number),
+        timestamp: 0,
+    };
+    let mut published = sapwood_chain::Published::default();
+    for number in 1..=100 {
+        let new_blocks = vec![at(number).into()];
+        published.hear(&sapwood_sdk::v1::PublishedRecord { new_blocks, ..Default::default() }, 0);
+        published.keep_recent(10);
+    }
+    assert_eq!(published.blocks.iter().count(), 11);
+    let plan = published.blocks.plan(&Chain::new(at(0)), at(100).id());
+    assert_eq!(plan, Err(PlanError::Missing(at(89).id())));
+}

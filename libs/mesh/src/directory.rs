@@ -109,7 +109,7 @@ impl ChainRecords {
         Some(format!("the chain is halted: {cause}; `sapwood admin recover` lifts the halt"))
     }
 
-    /// Adds a halt, or the loss of the registry, to a running role's status.
+    /// Adds a halt, the loss of the registry and its unreadable keys to a running role's status.
     pub fn report(&self, status: &mut ChainStatus) {
         status.worsen(Health::Ok);
         if let Some(reason) = self.halt_reason() {
@@ -118,6 +118,13 @@ impl ChainRecords {
         }
         if !self.connected {
             status.problem(Health::Degraded, "the registry cannot be reached");
+        }
+        self.unreadable.iter().for_each(|key| status.problem(Health::Degraded, key));
+    }
+
+    fn warn_of_unreadable(&self, known: &[String]) {
+        for key in self.unreadable.iter().filter(|key| !known.contains(key)) {
+            tracing::warn!("passed over {key}");
         }
     }
 
@@ -145,6 +152,7 @@ impl Directory {
         let chain = self.chain.clone();
         let mut entries = self.registry.watch(&chain.id.to_string());
         let first = ChainRecords::of(&chain, &entries.borrow_and_update());
+        first.warn_of_unreadable(&[]);
         let (sender, receiver) = watch::channel(Arc::new(first));
         tokio::spawn(async move {
             loop {
@@ -154,6 +162,7 @@ impl Directory {
                 }
                 let records = ChainRecords::of(&chain, &entries.borrow_and_update());
                 if **sender.borrow() != records {
+                    records.warn_of_unreadable(&sender.borrow().unreadable);
                     sender.send_replace(Arc::new(records));
                 }
             }

@@ -4,14 +4,12 @@
 use std::{collections::HashMap, time::Duration};
 
 use parking_lot::Mutex;
-use sapwood_chain::{BlockId, Chain};
+use sapwood_chain::{BlockId, Chain, FINAL_BLOCKS_KEPT};
 use sapwood_sdk::v1::{AttachResponse, Pong, Prepare, Snapshot, attach_response::Message};
 use tokio::{
     sync::{mpsc, watch},
     time::timeout,
 };
-
-use crate::ledger::FINAL_BLOCKS_KEPT;
 
 /// A gateway that has this many messages unread is dropped.
 const BACKLOG: usize = 1024;

@@ -1,11 +1,9 @@
 //! The confirmed chain, and the published change that waits to be confirmed.
 //! Invariants: only the newest published head matters, and finality never passes the confirmed head.
 
-use sapwood_chain::{BlockId, BlockRef, Chain, Plan, PlanError, Published};
+use sapwood_chain::{BlockId, BlockRef, Chain, FINAL_BLOCKS_KEPT, Plan, PlanError, Published};
 use sapwood_sdk::v1::{ConfirmedRecord, PublishedRecord};
 
-/// How many final blocks stay in memory, as in a gateway.
-pub(crate) const FINAL_BLOCKS_KEPT: u64 = 256;
 /// The most blocks that one step adds.
 const LONGEST_STEP: u64 = 1024;
 

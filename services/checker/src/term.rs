@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream::BoxStream};
-use sapwood_chain::{BlockId, BlockRef, PlanError, Violation};
+use sapwood_chain::{BlockId, BlockRef, FINAL_BLOCKS_KEPT, PlanError, Violation};
 use sapwood_mesh::{Error, Leadership, Record, Result};
 use sapwood_sdk::v1::{Pool, PublishedRecord};
 use sapwood_upstream::{BlockQuery, Cause, Client, Member};
@@ -15,7 +15,7 @@ use tokio_stream::StreamMap;
 
 use crate::{
     confirm::Confirmer,
-    ledger::{FINAL_BLOCKS_KEPT, Ledger, Target},
+    ledger::{Ledger, Target},
     marks, mirror,
     probe::sightings,
     quorum::{Quorum, Sighting},

@@ -21,7 +21,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// The height of each stored block.
 type Heights = Arc<Mutex<B256Map<u64>>>;
 
-/// Prunes until it is dropped. Over a bucket it does nothing.
+/// Prunes until it is dropped. Over a bucket, or when every block is retained, it does nothing.
 pub(crate) struct Pruner(Option<Running>);
 
 struct Running {
@@ -32,7 +32,8 @@ struct Running {
 
 impl Pruner {
     pub(crate) fn start(context: Arc<Context>) -> Self {
-        Self(context.mesh.objects.needs_pruning.then(|| {
+        let prunes = context.mesh.objects.needs_pruning && context.config.retain_blocks < u64::MAX;
+        Self(prunes.then(|| {
             let (heights, (finalized, receiver)) = (Heights::default(), watch::channel(0));
             let task = tokio::spawn(run(context, heights.clone(), receiver).in_current_span());
             Running { heights, finalized, _task: AbortOnDropHandle::new(task) }
@@ -86,9 +87,8 @@ async fn list(context: &Context, heights: &Heights, finalized: u64) -> Result<()
         }
         let height = match objects.header(hash).await {
             Ok(Some(header)) => header.number,
-            // A crash left logs without their header. They are kept as if they were recent.
-            Ok(None) => finalized + MAX_WINDOW,
-            Err(Error::Decode { .. }) => continue,
+            // A crash left logs without a readable header. They are kept as if they were recent.
+            Ok(None) | Err(Error::Decode { .. }) => finalized + MAX_WINDOW,
             Err(error) => return Err(error),
         };
         heights.lock().entry(hash).or_insert(height);

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use sapwood_chain::{BlockId, BlockRef, Chain, ForkTree};
-use sapwood_mesh::{Error, Mesh, Record, Result, blocking, codec};
+use sapwood_chain::{BlockId, BlockRef, Chain, Published};
+use sapwood_mesh::{Error, Log, Mesh, Record, Result, blocking, codec};
 use sapwood_sdk::v1::{self, HeadRecord, PublishedRecord};
 
 use crate::ledger::MAX_WINDOW;
@@ -60,9 +60,9 @@ pub(crate) async fn resume(
 async fn read(mesh: &Mesh, epoch: u64) -> Result<Tail> {
     let mut count = FIRST_READ;
     loop {
-        let records = mesh.published.tail(count).await?.records;
+        let (log, records) = (mesh.published.clone(), mesh.published.tail(count).await?.records);
         let whole = records.len() < count;
-        let tail = blocking(move || Tail::fold(&records)).await?;
+        let tail = blocking(move || Tail::fold(&*log, &records)).await?;
         let floor = tail.floor(epoch, MAX_WINDOW);
         if whole || tail.blocks.front().is_some_and(|root| root.number <= floor) {
             return Ok(tail);
@@ -82,29 +82,20 @@ async fn stored(mesh: &Mesh, block: BlockId) -> Result<Option<BlockRef>> {
 impl Tail {
     /// Follows parent hashes back from the last record's tip, so records that overlap or repeat, as
     /// Leafage's can, do no harm. One that cannot be read is passed over, as readers must do too.
-    fn fold(records: &[Record]) -> Result<Self> {
-        let (mut tail, mut tree) = (Self::default(), ForkTree::default());
-        let (mut tip, mut unreadable) = (None, None);
-        for Record { offset, value } in records {
-            let record: PublishedRecord = match codec::decode(value) {
-                Ok(record) => record,
-                Err(error) => {
-                    tracing::warn!("passed over record {offset}: {error}");
-                    unreadable = Some(error);
-                    continue;
-                }
-            };
-            let blocks = BlockRef::parse_all(&record.new_blocks).unwrap_or_default();
-            tip = blocks.last().map(BlockRef::id).or(tip);
-            tree.extend(blocks);
+    fn fold(log: &dyn Log, records: &[Record]) -> Result<Self> {
+        let (mut tail, mut heard) = (Self::default(), Published::default());
+        for record in log.decode::<PublishedRecord>(records) {
+            heard.hear(&record, 0);
             let finalized = BlockId::parse_optional(&record.finalized).ok().flatten();
             tail.finalized = finalized.or(tail.finalized);
             tail.epoch = tail.epoch.max(record.epoch);
         }
-        if let (Some(error), None) = (unreadable, tip) {
-            return Err(error);
+        // A log that has no head because it cannot be read must not pass for an empty one.
+        if heard.tip().is_none() {
+            let check = |record: &Record| codec::decode::<PublishedRecord>(&record.value).map(drop);
+            records.iter().try_for_each(check)?;
         }
-        for block in tip.into_iter().flat_map(|tip| tree.ancestry(tip)) {
+        for block in heard.tip().into_iter().flat_map(|tip| heard.blocks.ancestry(tip)) {
             tail.blocks.push_front(*block);
         }
         Ok(tail)

@@ -107,14 +107,25 @@ async fn roles_talk_over_tls_and_a_gateway_without_the_token_cannot_attach() {
 }
 
 #[tokio::test]
-async fn a_writer_record_that_cannot_be_decoded_is_named_and_its_writer_is_still_listed() {
-    let (etcd, node) = tokio::join!(Etcd::start(), sapwood_tests::ScriptedNode::start(10));
-    etcd.put("1337/writers/garbled", "{").await;
-    let gateway = Sapwood::role("gateway").flag("--etcd", etcd.url());
-    let gateway = gateway.flag("--upstream", node.url()).start().await;
-    let names_it = |problem: &String| problem.contains(r#"registry key "1337/writers/garbled""#);
-    let named = async || gateway.status().await.problems.iter().any(names_it);
-    eventually_eq("the problem", true, named).await;
+async fn every_role_names_a_registry_record_that_it_cannot_decode() {
+    let servers = crate::rig::Servers::start().await;
+    let node = sapwood_tests::ScriptedNode::start(10).await;
+    let keys = ["1337/writers/garbled", "1337/nodes/garbled"];
+    for key in keys {
+        servers.etcd.put(key, "{").await;
+    }
+    let names_them = async |role: &Sapwood| {
+        let named = |text: String| keys.map(|key| text.contains(&format!("registry key {key:?}")));
+        let found = async || [role.status().await.problems.concat(), role.log()].map(named);
+        eventually_eq("the status and the log", [[true; 2]; 2], found).await;
+    };
+    // It has no backend, and so no head.
+    let gateway = Sapwood::role("gateway").flag("--etcd", servers.etcd.url()).spawn().await;
+    names_them(&gateway).await;
+    for role in ["checker", "publisher"] {
+        names_them(&servers.role(role).flag("--upstream", node.url()).start().await).await;
+    }
     let writers = gateway.admin().get("/1337/writers").await.unwrap().json();
-    assert_eq!(writers["writers"][0]["node_id"], "garbled", "{writers}");
+    let mut listed = writers["writers"].as_array().unwrap().iter();
+    assert!(listed.any(|writer| writer["node_id"] == "garbled"), "{writers}");
 }

@@ -209,7 +209,10 @@ impl Tables {
     /// That of the lowest segment that ends at or above `height`.
     fn manifest(&self, txn: &RoTxn<'_>, height: u64) -> Result<Option<Manifest>> {
         let found = self.manifests.get_greater_than_or_equal_to(txn, &height)?;
-        found.map(|(_, json)| Manifest::read(json)).transpose()
+        let read = |(last, json)| {
+            Manifest::read(json).with_context(|| format!("the segment that ends at block {last}"))
+        };
+        found.map(read).transpose()
     }
 }
 

@@ -212,8 +212,10 @@ impl Segments {
     /// shares the bucket may have written the same rows as other bytes.
     pub(crate) async fn intact_copy(&self, ours: &Manifest) -> Option<Manifest> {
         let get = async |path| self.store.get(&path).await.ok()?.bytes().await.ok();
-        let theirs: Manifest =
-            serde_json::from_slice(&get(self.manifest_path(ours)).await?).ok()?;
+        let path = self.manifest_path(ours);
+        let theirs = Manifest::read(&get(path.clone()).await?);
+        let theirs =
+            theirs.inspect_err(|error| tracing::warn!("{path} is refused: {error:#}")).ok()?;
         let file = get(self.file_path(ours)).await?;
         let same = Manifest { parts: theirs.parts.clone(), ..ours.clone() } == theirs;
         (same && theirs.parts.len() == ours.parts.len() && theirs.describes(&file))

@@ -22,6 +22,8 @@ const STEP: usize = 256;
 /// How many heights of a long gap are resolved at a time. A fork among them that nobody has marked
 /// is undone by the next stretch, so only blocks [`REVERSIBLE`] below its end count as final.
 const STRETCH: u64 = 512;
+/// How many published blocks a node that is stuck remembers. It finds older ones in the store.
+const BACKLOG: u64 = 1 << 16;
 const RETRY: Duration = Duration::from_millis(500);
 
 /// Why the head cannot move on.
@@ -37,6 +39,7 @@ enum Stop {
     Violation(#[from] Violation),
 }
 
+/// A panic on one block takes the node out of service with its reason, and spares the other roles.
 async fn blocking<T: Send + 'static, E: Into<Stop> + Send + 'static>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, Stop> {
@@ -120,6 +123,7 @@ impl Follower {
     fn hear(&mut self, records: &[Record]) {
         let records: Vec<PublishedRecord> = self.context.mesh.published.decode(records);
         records.iter().for_each(|record| self.published.hear(record, self.epoch));
+        self.published.keep_recent(BACKLOG);
     }
 
     async fn catch_up(&mut self) -> Result<(), Stop> {

@@ -67,6 +67,7 @@ fn lacking(id: BlockId) -> QueryError {
     QueryError::Unexpected(format!("it does not have block {id} or its parent"))
 }
 
+/// A panic on one block costs that block its diff, and does not stop the stream.
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Fault> {
