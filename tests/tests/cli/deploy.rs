@@ -94,6 +94,17 @@ async fn the_dashboard_and_the_alerts_use_exported_metrics() {
     .await;
 }
 
+/// Cargo builds no member of a workspace unless it finds them all.
+#[test]
+fn the_image_is_given_every_member_of_the_workspace() {
+    let (workspace, ignored) = (read("../Cargo.toml"), read("../.dockerignore"));
+    let members: Vec<_> = between(&workspace, "\nmembers = [", "]").flat_map(words).collect();
+    assert!(members.contains(&"cli"), "{members:?}");
+    for member in members {
+        assert!(ignored.lines().any(|line| line == format!("!{member}")), "{member} is left out");
+    }
+}
+
 #[tokio::test]
 async fn the_manifests_use_settings_that_the_binary_takes() {
     // Every role takes the same settings.
