@@ -14,7 +14,7 @@ use super::{
     Block, Disk, Layer, View, Wanted, Watermark,
     fetched::{Fetched, Key, Value},
     layer::Account,
-    view::Base,
+    view::{Base, HotSlots},
 };
 
 const HOT_SLOTS: usize = 1 << 15;
@@ -28,6 +28,8 @@ pub(crate) struct Tree {
     /// `None` for a node that starts from nothing.
     pub(crate) disk: Option<Arc<Disk>>,
     codes: Codes,
+    /// It outlasts a new start, as its keys name their blocks. A freed table would stay resident.
+    hot: Arc<HotSlots>,
     window: usize,
     cache_bytes: u64,
     writing: Mutex<()>,
@@ -41,7 +43,8 @@ impl Tree {
             .weigher(|_, code: &Bytecode| (code.len() * 9 / 8 + 256).try_into().unwrap_or(u32::MAX))
             .build_with_hasher(FbBuildHasher::default());
         let (view, disk, writing) = (ArcSwapOption::empty(), disk.map(Arc::new), Mutex::default());
-        Self { view, disk, codes, window: window as usize, cache_bytes, writing }
+        let hot = Arc::new(HotSlots::new(HOT_SLOTS, Default::default()));
+        Self { view, disk, codes, hot, window: window as usize, cache_bytes, writing }
     }
 
     /// Starts at `bottom`: the disk's last block, or with no disk any block, of which nothing is known.
@@ -52,11 +55,11 @@ impl Tree {
             None => Base::Fetched(Arc::new(Fetched::new(self.cache_bytes / 4 * 3))),
         };
         let (codes, (layers, dropped, finalized)) = (self.codes.clone(), Default::default());
-        let hot = Arc::new(fixed_cache::Cache::new(HOT_SLOTS, Default::default()));
+
         self.view.store(Some(Arc::new(View {
             base,
             codes,
-            hot,
+            hot: self.hot.clone(),
             bottom,
             layers,
             dropped,
