@@ -109,6 +109,15 @@ groups:
             See which backends fail on the dashboard, and repair them or add a `--fallback`.
             `--log-errors` logs each failed call.
 
+      - alert: SapwoodBackendOverloaded
+        expr: sum by (chain, backend) (rate(sapwood_gateway_backend_shed_total[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Calls for {{ $labels.backend }} on chain {{ $labels.chain }} are being shed"
+          action: >-
+            Add a backend, limit the clients' rates, or raise `--max-backend-calls` if it has room.
+
       - alert: SapwoodExecutionFailing
         expr: increase(sapwood_publisher_blocks_without_diff_total[15m]) > 0
         labels: { severity: warning }

@@ -30,6 +30,7 @@ pub(crate) struct Metrics {
     cache: Family<Labels, Counter>,
     backend_calls: Family<Labels, Counter>,
     backend_failures: Family<Labels, Counter>,
+    backend_shed: Family<Labels, Counter>,
     retries: Family<Labels, Counter>,
     subscribers: Family<Labels, Gauge>,
     pub(crate) jrpcx: Arc<Jrpcx>,
@@ -50,6 +51,7 @@ pub(crate) struct ChainMetrics {
 pub(crate) struct BackendMetrics {
     pub(crate) calls: Counter,
     pub(crate) failures: Counter,
+    pub(crate) shed: Counter,
 }
 
 impl Metrics {
@@ -66,6 +68,7 @@ impl Metrics {
             cache: counter("cache_lookups", "Cacheable calls, by outcome: hit, merged or miss"),
             backend_calls: counter("backend_calls", "Clients' calls sent to a backend"),
             backend_failures: counter("backend_failures", "Those that got no JSON-RPC reply"),
+            backend_shed: counter("backend_shed", "Calls not sent, because it was overloaded"),
             retries: counter("retries", "Calls sent to a further backend: failover or hedge"),
             seconds: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(0.0001, 4.0, 10))
@@ -107,6 +110,7 @@ impl ChainMetrics {
         BackendMetrics {
             calls: self.all.backend_calls.get_or_create(&labels).clone(),
             failures: self.all.backend_failures.get_or_create(&labels).clone(),
+            shed: self.all.backend_shed.get_or_create(&labels).clone(),
         }
     }
 

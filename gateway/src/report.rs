@@ -71,6 +71,9 @@ impl ChainState {
             None => {}
         }
 
+        for backend in self.backends.load().iter().filter(|backend| backend.slots.is_overloaded()) {
+            degraded(format!("calls are being shed: {} is overloaded", backend.id()));
+        }
         let mined = UNIX_EPOCH.checked_add(Duration::from_secs(view.chain.tip().timestamp));
         let limit = self.config.load().max_head_age;
         if mined.and_then(|at| SystemTime::now().duration_since(at).ok()) > Some(limit) {

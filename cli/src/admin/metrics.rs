@@ -47,7 +47,8 @@ fn of_status(chains: &[ChainStatus], problems: usize) -> Registry {
         for (name, block) in super::blocks(status) {
             block.iter().for_each(|block| set(&heights, Some(("block", name)), block.number));
         }
-        for backend in &status.backends {
+        // Nothing is known of a fallback that has not been needed.
+        for backend in status.backends.iter().filter(|b| b.state() != NodeState::Unspecified) {
             let label = Some(("backend", backend.id.as_str()));
             let answers = matches!(backend.state(), NodeState::CaughtUp | NodeState::Lagging);
             set(&up, label, answers.into());

@@ -1,6 +1,6 @@
 //! How a status is put to people, in a terminal and on the page alike.
 
-use sapwood_sdk::v1::{BackendStatus, BlockRef, ChainStatus, Health, Pool};
+use sapwood_sdk::v1::{BackendStatus, BlockRef, ChainStatus, Health, NodeState, Pool};
 
 /// The heights that the tree shows.
 pub(crate) const HEIGHTS: u64 = 12;
@@ -10,6 +10,11 @@ const HALTED: &str = "Find out why the upstreams left the finalized block. If th
 /// What to do about a problem, by how it begins. The rest of it may be a node's own words.
 const REMEDIES: &[(&[&str], &str)] = &[
     (&["the registry"], "Check that etcd is running, and that this process can reach it."),
+    (&["registry key", "the registered node"], "Correct or delete that key in etcd."),
+    (
+        &["calls are being shed"],
+        "Add a backend, limit the clients' rates, or raise --max-backend-calls if it has room.",
+    ),
     (
         &["no checker", "the checker", "confirmation", "lastBlockNumber"],
         "Check that a checker is running, that it reaches Kafka, and that its backends keep up.",
@@ -35,7 +40,10 @@ pub(crate) fn health(chain: &ChainStatus) -> String {
 }
 
 pub(crate) fn state(backend: &BackendStatus) -> String {
-    short(backend.state().as_str_name(), "NODE_STATE_")
+    match backend.state() {
+        NodeState::Unspecified => "unprobed".to_owned(),
+        state => short(state.as_str_name(), "NODE_STATE_"),
+    }
 }
 
 pub(crate) fn pool(backend: &BackendStatus) -> String {

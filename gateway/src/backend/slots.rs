@@ -2,11 +2,14 @@
 //!
 //! A burst waits its turn. But once a call has waited out its patience, the backend is overloaded,
 //! and a queue would only delay every answer until none came in time. So all who wait are refused,
-//! and so is each later call that gets no slot promptly, until the refusals stop.
+//! and so is each later call that gets no slot promptly, until the refusals stop or half the slots
+//! are free.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
-use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::{Instant, timeout},
@@ -19,12 +22,24 @@ const CALM: Duration = Duration::from_secs(1);
 
 pub(crate) struct Slots {
     free: Semaphore,
-    refused_at: Mutex<Option<Instant>>,
+    count: usize,
+    born: Instant,
+    /// In milliseconds since it was born.
+    overloaded_until: AtomicU64,
 }
 
 impl Slots {
     pub(super) fn new(count: usize) -> Self {
-        Self { free: Semaphore::new(count), refused_at: Mutex::default() }
+        Self {
+            free: Semaphore::new(count),
+            count,
+            born: Instant::now(),
+            overloaded_until: 0.into(),
+        }
+    }
+
+    pub(crate) fn is_overloaded(&self) -> bool {
+        (self.born.elapsed().as_millis() as u64) < self.overloaded_until.load(Relaxed)
     }
 
     /// Waits for as long as it takes.
@@ -32,27 +47,32 @@ impl Slots {
         self.free.acquire().await.ok()
     }
 
-    /// `None` when the call is shed.
+    /// `None` when the call is shed. One that is `precious` keeps its patience in an overload.
     pub(crate) async fn take_within(
         &self,
         patience: impl FnOnce() -> Duration,
+        precious: bool,
     ) -> Option<SemaphorePermit<'_>> {
+        if self.overloaded_until.load(Relaxed) > 0 && self.free.available_permits() * 2 > self.count
+        {
+            self.overloaded_until.store(0, Relaxed);
+        }
         match self.free.try_acquire() {
             Ok(slot) => Some(slot),
             // Boxed, so that a call which does not wait does not pay for its size.
-            Err(_) => Box::pin(self.queue(patience())).await,
+            Err(_) => Box::pin(self.queue(patience(), precious)).await,
         }
     }
 
-    async fn queue(&self, patience: Duration) -> Option<SemaphorePermit<'_>> {
+    async fn queue(&self, patience: Duration, precious: bool) -> Option<SemaphorePermit<'_>> {
         let (began, mut turn) = (Instant::now(), std::pin::pin!(self.take()));
         loop {
             if let Ok(slot) = timeout(PROMPT.min(patience), &mut turn).await {
                 return slot;
             }
-            let mut refused_at = self.refused_at.lock();
-            if began.elapsed() >= patience || refused_at.is_some_and(|at| at.elapsed() < CALM) {
-                *refused_at = Some(Instant::now());
+            if began.elapsed() >= patience || !precious && self.is_overloaded() {
+                self.overloaded_until
+                    .store((self.born.elapsed() + CALM).as_millis() as u64, Relaxed);
                 return None;
             }
         }
@@ -71,7 +91,7 @@ mod tests {
         join_all((0..calls).map(async |serial| {
             sleep(Duration::from_millis(serial * apart_ms)).await;
             let began = Instant::now();
-            let slot = slots.take_within(|| Duration::from_secs(5)).await;
+            let slot = slots.take_within(|| Duration::from_secs(5), false).await;
             let waited = began.elapsed();
             if slot.is_some() {
                 sleep(Duration::from_millis(100)).await;
@@ -89,9 +109,26 @@ mod tests {
         let last_ten_seconds = &offer(&slots, 2000, 10).await[1000..];
         assert!(last_ten_seconds.iter().all(|call| call.0 <= PROMPT));
         assert!(last_ten_seconds.iter().filter(|call| call.1).count() >= 99);
-        assert_eq!(offer(&slots, 3, 200).await, [(Duration::ZERO, true); 3]);
+        assert!(slots.is_overloaded());
 
-        sleep(CALM).await;
-        assert!(offer(&slots, 45, 0).await.iter().all(|call| call.1));
+        let burst = offer(&slots, 45, 0).await;
+        assert!(burst[0].0.is_zero() && burst.iter().all(|call| call.1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_precious_call_outwaits_an_overload() {
+        let (slots, patience) = (Slots::new(1), || Duration::from_secs(5));
+        let held = slots.take().await;
+        assert!(slots.take_within(patience, false).await.is_none());
+        let release = async {
+            sleep(5 * PROMPT).await;
+            drop(held);
+        };
+        let (plain, precious, ()) = tokio::join!(
+            slots.take_within(patience, false),
+            slots.take_within(patience, true),
+            release
+        );
+        assert!(plain.is_none() && precious.is_some());
     }
 }

@@ -60,6 +60,7 @@ pub(super) fn judge(query: &Query, outcome: &Outcome) -> Verdict {
         Err(Error::Backend(TransportError::TooLarge(_))) => Verdict::Final,
         Err(Error::Backend(error)) if error.was_not_sent() => Verdict::Elsewhere,
         Err(Error::Backend(_) | Error::Overloaded) if spec.only_reads() => Verdict::Failed,
+        Err(Error::Overloaded) => Verdict::Elsewhere,
         Err(_) => Verdict::Final,
     }
 }
@@ -96,8 +97,12 @@ pub(super) async fn failover(query: Query, next: impl Next<Attempt>) -> Outcome 
                 Err(error) => return search.give_up(error),
             },
         };
-        if let Some((verdict, _)) = &search.last {
-            if *verdict == Verdict::Failed && !chain.retry_budget.withdraw() {
+        if let Some((verdict, outcome)) = &search.last {
+            // A flood of calls must not run up a provider's bill.
+            let spills = matches!(outcome, Err(Error::Overloaded))
+                && backend.is_metered()
+                && search.tried.last().is_some_and(|shed| shed.status().is_up());
+            if spills || *verdict == Verdict::Failed && !chain.retry_budget.withdraw() {
                 return search.give_up(Error::NoBackend);
             }
             chain.metrics.failovers.inc();

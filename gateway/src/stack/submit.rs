@@ -47,7 +47,7 @@ async fn send(query: Query, next: impl Next<Query>) -> Outcome {
             if let Reply::Error(error) = &answer.reply
                 && error.message.to_ascii_lowercase().contains("nonce too low")
                 && let (true, Some(hash)) = (returns_hash, hash())
-                && is_known(&query, hash, next).await
+                && is_known(&query, hash, next).await?
             {
                 return accepted(hash);
             }
@@ -57,7 +57,11 @@ async fn send(query: Query, next: impl Next<Query>) -> Outcome {
             Ok(answer)
         }
         Err(Error::Backend(cause)) if !cause.was_not_sent() => match hash() {
-            Some(hash) if returns_hash && is_known(&query, hash, next).await => accepted(hash),
+            Some(hash)
+                if returns_hash && matches!(is_known(&query, hash, next).await, Ok(true)) =>
+            {
+                accepted(hash)
+            }
             Some(hash) => Err(Error::UnknownOutcome { hash, cause }),
             None => Err(cause.into()),
         },
@@ -65,12 +69,15 @@ async fn send(query: Query, next: impl Next<Query>) -> Outcome {
     }
 }
 
-/// Whether the places that transactions go to have this one.
-async fn is_known(sent: &Query, hash: B256, next: impl Next<Query>) -> bool {
+/// Whether the places that transactions go to have this one. It fails if they could not be asked
+/// for an overload: the client should then send it again, and not sign another.
+async fn is_known(sent: &Query, hash: B256, next: impl Next<Query>) -> Result<bool, Error> {
     let (method, params) = (Method::named("eth_getTransactionByHash"), format!(r#"["{hash}"]"#));
     let query = Query::verbatim(sent.client.clone(), method, params.into(), Pin::Nothing);
-    let outcome = next.run(Query { only: sent.only.clone(), ..query }).await;
-    outcome.is_ok_and(|answer| answer.result().is_some())
+    match next.run(Query { only: sent.only.clone(), ..query }).await {
+        Err(Error::Overloaded) => Err(Error::Overloaded),
+        outcome => Ok(outcome.is_ok_and(|answer| answer.result().is_some())),
+    }
 }
 
 fn transaction_hash(params: &[u8]) -> Option<B256> {

@@ -18,8 +18,11 @@ pub(super) async fn send(attempt: Attempt) -> Outcome {
     let spec = query.method.spec;
     let resend = if spec.only_reads() { Resend::Allowed } else { Resend::Never };
     let _under_way = backend.begin_call();
-    let patience = || query.chain().config.load().queue_wait;
-    let _slot = backend.slots.take_within(patience).await.ok_or(Error::Overloaded)?;
+    let patience = || query.chain().config.load().queue_wait.min(attempt.time_limit() / 2);
+    let Some(_slot) = backend.slots.take_within(patience, !spec.only_reads()).await else {
+        backend.metrics.shed.inc();
+        return Err(Error::Overloaded);
+    };
     backend.client.charge(spec.name, *cause)?;
     backend.metrics.calls.inc();
     let started = Instant::now();

@@ -1,8 +1,8 @@
 //! A gateway that is offered ten times what its backend can answer.
 
-use std::time::Duration;
+use std::{future::pending, time::Duration};
 
-use sapwood_tests::{Answer, Rpc, Sapwood, ScriptedNode};
+use sapwood_tests::{Answer, Rpc, Sapwood, ScriptedNode, eventually};
 use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::interval};
 
@@ -37,6 +37,42 @@ async fn ten_times_the_capacity_is_shed_with_clear_errors_and_leaves_no_backlog(
 
     let again = futures::future::join_all((1000..1016).map(call)).await;
     assert!(again.iter().all(|reply| reply.json()["result"].is_string()));
+}
+
+#[tokio::test]
+async fn a_shed_call_goes_to_another_backend_but_never_to_a_metered_one() {
+    for (flag, spills) in [("--archive", true), ("--fallback", false)] {
+        let busy = ScriptedNode::start(10).await;
+        let other = busy.node().await;
+        let flags = ["--max-backend-calls=1", "--queue-wait-ms=200", "--timeout-ms=600000"];
+        let nodes = [("--state", &busy), (flag, &other)];
+        let sapwood = crate::up(&nodes, &[&flags[..], &crate::NO_HEDGE].concat()).await;
+        let (rpc, id) = (sapwood.rpc(), format!("127.0.0.1_{}", other.addr().port()));
+        let up = format!(r#"sapwood_backend_up{{chain="1337",backend="{id}"}}"#);
+        assert_eq!(sapwood.metrics().await.contains(&up), spills);
+        // An outage brings the other into use, so that it is known to hold the head.
+        busy.stop().await;
+        eventually("the other", async || rpc.try_call("eth_call", json!([{}])).await.ok()).await;
+        busy.restart().await;
+        crate::probed(&sapwood, 2).await;
+
+        busy.on("eth_call", |_| Answer::normal().until(pending()));
+        busy.clear_calls();
+        let probe = async {
+            eventually("a full backend", async || busy.calls_to("eth_call").pop()).await;
+            let read = rpc.try_call("eth_call", json!([crate::call(2)])).await;
+            let write = rpc.try_call("eth_sendRawTransaction", json!(["0x0201"])).await;
+            for outcome in [read, write] {
+                assert_eq!(outcome.is_ok(), spills, "{flag}: {outcome:?}");
+                outcome.err().inspect(|error| crate::assert_error(error, -32005, "too many calls"));
+            }
+            assert_eq!(sapwood.metric("sapwood_gateway_backend_shed_total", "1337").await, 2);
+        };
+        tokio::select! {
+            reply = rpc.try_call("eth_call", json!([crate::call(1)])) => panic!("{reply:?}"),
+            () = probe => {}
+        }
+    }
 }
 
 /// With 256 calls at a time, this backend answers 32 a second. A queue of `--max-calls` would take
