@@ -1,6 +1,5 @@
 //! The status page, in headless Chromium.
 
-use std::os::unix::fs::MetadataExt;
 
 use sapwood_chain::BlockRef;
 use sapwood_tests::{
@@ -21,6 +20,8 @@ const FLAGS: &[&str] = &[
     "--disable-quic",
     "--disable-sync",
     "--no-first-run",
+    // Its sandbox does not start as root, nor from an unpacked package without user namespaces.
+    "--no-sandbox",
     "--user-data-dir=profile",
 ];
 
@@ -39,8 +40,8 @@ impl Tab {
         let port = Port::reserve();
         let listening = Ready::Printed("DevTools listening");
         let mut browser = Process::new("chromium", tool("chromium"), listening);
-        let is_root = browser.dir().metadata().unwrap().uid() == 0;
-        let command = browser.command().args(FLAGS).args(is_root.then_some("--no-sandbox"));
+
+        let command = browser.command().args(FLAGS);
         command.arg(format!("--remote-debugging-port={}", port.addr().port()));
         command.arg(sapwood.admin_url());
         browser.restart().await;
