@@ -26,7 +26,7 @@ impl Usage {
         assert!(!is_long || judged >= 7, "only {judged} processes lived long enough to be judged");
         let mut breaches = Vec::new();
         for ((name, _), samples) in self.0.iter().filter(|(_, life)| life.len() >= LONG_LIFE) {
-            for (column, (unit, slack)) in [("MB", 8), ("descriptors", 16)].into_iter().enumerate()
+            for (column, (unit, slack)) in [("MB", 4), ("descriptors", 16)].into_iter().enumerate()
             {
                 let median = |quarter: &[[u64; 2]]| {
                     let mut values: Vec<_> = quarter.iter().map(|sample| sample[column]).collect();
