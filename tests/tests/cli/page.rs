@@ -1,6 +1,5 @@
 //! The status page, in headless Chromium.
 
-
 use sapwood_chain::BlockRef;
 use sapwood_tests::{
     Answer, Port, Process, Ready, Rpc, Sapwood, ScriptedNode, Socket, eventually, eventually_eq,
