@@ -24,6 +24,8 @@ const STEP: usize = 256;
 const STRETCH: u64 = 512;
 /// How many published blocks a node that is stuck remembers. It finds older ones in the store.
 const BACKLOG: u64 = 1 << 16;
+/// How long a node that is stuck rests for each height that it has listed in vain. Listings are billed.
+const REST: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_millis(500);
 
 /// Why the head cannot move on.
@@ -56,14 +58,23 @@ struct Follower {
     epoch: u64,
     /// The last violation found in this epoch, which stands even if it cannot be recorded.
     broken: Option<Violation>,
+    /// How many heights it has listed in this attempt, since it last applied a block.
+    listed: u32,
 }
 
 pub(crate) async fn run(context: Arc<Context>) {
     let mut records = context.mesh.directory.watch();
     let loader = Loader::new(context.mesh.objects.clone(), context.config.rules.clone());
     let (published, chain) = (Published::default(), None);
-    let mut follower =
-        Follower { context: context.clone(), loader, published, chain, epoch: 0, broken: None };
+    let mut follower = Follower {
+        context: context.clone(),
+        loader,
+        published,
+        chain,
+        epoch: 0,
+        broken: None,
+        listed: 0,
+    };
     loop {
         let halt = records.wait_for(|records| records.connected).await.map(|r| r.halt_reason());
         if let Ok(Some(reason)) = halt {
@@ -110,8 +121,13 @@ impl Follower {
         loop {
             let outcome = self.catch_up().await;
             let failed = outcome.is_err();
+            let listed = std::mem::take(&mut self.listed);
             if let Err(stop) = outcome {
+                let in_vain = listed > 0 && matches!(stop, Stop::Stuck(_));
                 self.report(stop).await;
+                if in_vain {
+                    sleep(REST * listed).await;
+                }
             }
             tokio::select! {
                 Some(page) = pages.next() => self.hear(&page.into_iter().collect::<Result<Vec<_>, _>>()?),
@@ -211,6 +227,7 @@ impl Follower {
                         return Err(Stop::Stuck("it has fallen behind".into()));
                     }
                     listed_to = id.number.min(head + STRETCH);
+                    self.listed += (listed_to - head) as u32;
                     let found = self.loader.candidates(head + 1..=listed_to).await?;
                     if listed_to < id.number {
                         let gap =
@@ -257,7 +274,7 @@ impl Follower {
             }
             self.published.blocks.prune(chain.root().number);
             let (head, context) = (chain.tip().number, self.context.clone());
-            self.chain = Some(chain);
+            (self.chain, self.listed) = (Some(chain), 0);
             context.set_progress((!context.is_serving()).then_some((head, tip.number)));
             context.set_serving(context.is_serving());
             let watermark = Watermark { finalized, epoch: self.epoch };
