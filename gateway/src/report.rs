@@ -71,7 +71,10 @@ impl ChainState {
             None => {}
         }
 
-        for backend in self.backends.load().iter().filter(|backend| backend.slots.is_overloaded()) {
+        let backends = self.backends.load();
+        for backend in
+            backends.iter().chain(&*self.relays).filter(|backend| backend.slots.is_overloaded())
+        {
             degraded(format!("calls are being shed: {} is overloaded", backend.id()));
         }
         let mined = UNIX_EPOCH.checked_add(Duration::from_secs(view.chain.tip().timestamp));

@@ -7,7 +7,7 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
-use sapwood_sdk::v1::{ChainStatus, Health, NodeState};
+use sapwood_sdk::v1::{BackendStatus, ChainStatus, Health, NodeState, Pool};
 
 use crate::run::Process;
 
@@ -48,7 +48,9 @@ fn of_status(chains: &[ChainStatus], problems: usize) -> Registry {
             block.iter().for_each(|block| set(&heights, Some(("block", name)), block.number));
         }
         // Nothing is known of a fallback that has not been needed.
-        for backend in status.backends.iter().filter(|b| b.state() != NodeState::Unspecified) {
+        let is_idle =
+            |b: &BackendStatus| (b.pool(), b.state()) == (Pool::Fallback, NodeState::Unspecified);
+        for backend in status.backends.iter().filter(|backend| !is_idle(backend)) {
             let label = Some(("backend", backend.id.as_str()));
             let answers = matches!(backend.state(), NodeState::CaughtUp | NodeState::Lagging);
             set(&up, label, answers.into());

@@ -23,6 +23,7 @@ use sapwood_chain::{BlockId, BlockRef};
 use sapwood_sdk::v1::Pool;
 use sapwood_upstream::{Cause, Client, Member, Options};
 pub(crate) use select::{Need, Pick, pick};
+pub(crate) use slots::Patience;
 pub(crate) use steering::Steering;
 use tokio::{sync::Notify, time::Instant};
 

@@ -89,6 +89,7 @@ pub(super) async fn failover(query: Query, next: impl Next<Attempt>) -> Outcome 
     chain.retry_budget.deposit();
     let mut search =
         Search { query: query.clone(), need, tried, lacking, last: None, waiting: None };
+    let mut was_shed = false;
     loop {
         let backend = match search.pick()? {
             Ok(backend) => backend,
@@ -97,12 +98,13 @@ pub(super) async fn failover(query: Query, next: impl Next<Attempt>) -> Outcome 
                 Err(error) => return search.give_up(error),
             },
         };
-        if let Some((verdict, outcome)) = &search.last {
-            // A flood of calls must not run up a provider's bill.
-            let spills = matches!(outcome, Err(Error::Overloaded))
-                && backend.is_metered()
-                && search.tried.last().is_some_and(|shed| shed.status().is_up());
-            if spills || *verdict == Verdict::Failed && !chain.retry_budget.withdraw() {
+        // A flood of calls must not run up a provider's bill.
+        if was_shed && backend.is_metered() {
+            search.tried.push(backend);
+            continue;
+        }
+        if let Some((verdict, _)) = &search.last {
+            if *verdict == Verdict::Failed && !chain.retry_budget.withdraw() {
                 return search.give_up(Error::NoBackend);
             }
             chain.metrics.failovers.inc();
@@ -110,6 +112,7 @@ pub(super) async fn failover(query: Query, next: impl Next<Attempt>) -> Outcome 
         let cause = if search.last.is_some() { Cause::Failover } else { Cause::Client };
         let outcome =
             next.run(Attempt { query: query.clone(), backend: backend.clone(), cause }).await;
+        was_shed |= matches!(outcome, Err(Error::Overloaded)) && backend.status().is_up();
         let verdict = judge(&query, &outcome);
         match verdict {
             Verdict::Final => return outcome,

@@ -50,6 +50,8 @@ pub(super) struct Query {
     pub(super) pin: Pin,
     /// The only backends to ask, in place of the chain's.
     pub(super) only: Option<Arc<Vec<Arc<Backend>>>>,
+    /// It sends a transaction or asks what became of one, and is the last to be shed.
+    pub(super) precious: bool,
 }
 
 /// What a query's answer is tied to.
@@ -160,7 +162,14 @@ impl Span {
 impl Query {
     /// A query whose params are sent as they are.
     pub(super) fn verbatim(client: Client, method: Method, params: Bytes, pin: Pin) -> Self {
-        Self { client, method, template: Template::verbatim(params), pin, only: None }
+        Self {
+            client,
+            method,
+            template: Template::verbatim(params),
+            pin,
+            only: None,
+            precious: false,
+        }
     }
 
     /// The same query, for this backend alone.

@@ -22,7 +22,7 @@ pub(super) fn submit<S: Next<Query>>(mut query: Query, next: S) -> Detour<S::Fut
         (query.only, query.client.pool) = (Some(relays.clone()), None);
     }
     match query.method.spec.route {
-        Route::Send => detour(send(query, next)),
+        Route::Send => detour(send(Query { precious: true, ..query }, next)),
         _ => onward(query, next),
     }
 }
@@ -74,7 +74,7 @@ async fn send(query: Query, next: impl Next<Query>) -> Outcome {
 async fn is_known(sent: &Query, hash: B256, next: impl Next<Query>) -> Result<bool, Error> {
     let (method, params) = (Method::named("eth_getTransactionByHash"), format!(r#"["{hash}"]"#));
     let query = Query::verbatim(sent.client.clone(), method, params.into(), Pin::Nothing);
-    match next.run(Query { only: sent.only.clone(), ..query }).await {
+    match next.run(Query { only: sent.only.clone(), precious: true, ..query }).await {
         Err(Error::Overloaded) => Err(Error::Overloaded),
         outcome => Ok(outcome.is_ok_and(|answer| answer.result().is_some())),
     }

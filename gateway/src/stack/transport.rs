@@ -7,7 +7,7 @@ use sapwood_upstream::{
 use tokio::time::Instant;
 
 use super::{Answer, Attempt, Outcome, Served};
-use crate::error::Error;
+use crate::{backend::Patience, error::Error};
 
 pub(super) async fn send(attempt: Attempt) -> Outcome {
     let Attempt { query, backend, cause } = &attempt;
@@ -18,8 +18,12 @@ pub(super) async fn send(attempt: Attempt) -> Outcome {
     let spec = query.method.spec;
     let resend = if spec.only_reads() { Resend::Allowed } else { Resend::Never };
     let _under_way = backend.begin_call();
-    let patience = || query.chain().config.load().queue_wait.min(attempt.time_limit() / 2);
-    let Some(_slot) = backend.slots.take_within(patience, !spec.only_reads()).await else {
+    let patience = || {
+        let config = query.chain().config.load();
+        let overload = config.queue_wait.min(config.timeout / 2);
+        Patience { overload, own: attempt.time_limit() / 2, precious: query.precious }
+    };
+    let Some(_slot) = backend.slots.take_within(patience).await else {
         backend.metrics.shed.inc();
         return Err(Error::Overloaded);
     };

@@ -75,6 +75,29 @@ async fn a_shed_call_goes_to_another_backend_but_never_to_a_metered_one() {
     }
 }
 
+#[tokio::test]
+async fn a_shed_call_passes_over_a_metered_backend_to_reach_a_free_one() {
+    let busy = ScriptedNode::start(10).await;
+    let (metered, free) = (busy.node().await, busy.node().await);
+    let budget = format!("--budget=127.0.0.1_{}=100000", metered.addr().port());
+    let flags = ["--max-backend-calls=1", "--queue-wait-ms=200", "--timeout-ms=600000", &budget];
+    let nodes = [("--state", &busy), ("--archive", &metered), ("--archive", &free)];
+    let sapwood = crate::up(&nodes, &[&flags[..], &crate::NO_HEDGE].concat()).await;
+    let rpc = sapwood.rpc();
+    busy.on("eth_call", |_| Answer::normal().until(pending()));
+    let probe = async {
+        eventually("a full backend", async || busy.calls_to("eth_call").pop()).await;
+        for serial in 1..=16 {
+            rpc.call("eth_call", json!([crate::call(serial)])).await;
+        }
+    };
+    tokio::select! {
+        reply = rpc.try_call("eth_call", json!([crate::call(0)])) => panic!("{reply:?}"),
+        () = probe => {}
+    }
+    assert_eq!([&metered, &free].map(|node| node.calls_to("eth_call").len()), [0, 16]);
+}
+
 /// With 256 calls at a time, this backend answers 32 a second. A queue of `--max-calls` would take
 /// it minutes, and each call would time out on its way through.
 #[tokio::test]

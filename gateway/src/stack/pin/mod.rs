@@ -52,7 +52,14 @@ pub(super) async fn pin(call: Call, next: impl Next<Query>) -> Outcome {
             match resolve::at_once(blocks, &view).filter(|_| chain.check_halt().is_ok()) {
                 Some(span) => {
                     let Call { client, method, .. } = call;
-                    Query { client, method, template, pin: Pin::Blocks(span), only: None }
+                    Query {
+                        client,
+                        method,
+                        template,
+                        pin: Pin::Blocks(span),
+                        only: None,
+                        precious: false,
+                    }
                 }
                 None => match Box::pin(pin_slowly(call, view, template, blocks, next)).await? {
                     Pinned::Query(query) => query,
@@ -99,7 +106,7 @@ async fn pin_slowly(
         }
     };
     let Call { client, method, .. } = call;
-    Ok(Pinned::Query(Query { client, method, template, pin, only }))
+    Ok(Pinned::Query(Query { client, method, template, pin, only, precious: false }))
 }
 
 async fn pin_without_block(call: Call, next: impl Next<Query>) -> Result<Query, Error> {
