@@ -7,10 +7,12 @@ use std::{
 };
 
 use sapwood_chain::BlockId;
-use sapwood_sdk::v1::Pool;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::branch;
+use super::{
+    branch,
+    voters::{has_forked, voters},
+};
 use crate::{backend::Backend, state::ChainState};
 
 /// How long a starting gateway waits for confirmation to reach the backends' head.
@@ -21,8 +23,6 @@ const PUBLISHER_STALL: Duration = Duration::from_secs(3);
 const CHECKER_STALL: Duration = Duration::from_secs(15);
 /// How long a Prepare may stay unannounced.
 const ANNOUNCE_STALL: Duration = Duration::from_secs(3);
-/// A backend that stands still for this long while another is ahead has no say.
-const VOTER_STALL: Duration = Duration::from_secs(3);
 const FINALITY_EVERY: Duration = Duration::from_secs(5);
 
 /// Where the head should come from.
@@ -155,11 +155,7 @@ impl Follower {
     /// The voters whose heads are on another branch than the chain.
     fn forked(&self, voters: &[Arc<Backend>]) -> Vec<Arc<Backend>> {
         let tip = self.tip().map_or(0, |tip| tip.number);
-        let is_forked = |voter: &&Arc<Backend>| {
-            let status = voter.status();
-            status.held.map(|held| held.number) < status.latest.map(|head| head.number.min(tip))
-        };
-        voters.iter().filter(is_forked).cloned().collect()
+        voters.iter().filter(|voter| has_forked(voter, tip)).cloned().collect()
     }
 
     fn tip(&self) -> Option<BlockId> {
@@ -249,29 +245,4 @@ impl Follower {
             self.state.track(&[], |tracker| tracker.finalize(block));
         }
     }
-}
-
-/// The backends whose heads count: those that are up and not stuck, and fallbacks only when there
-/// is no other.
-fn voters(state: &ChainState) -> Vec<Arc<Backend>> {
-    let backends = state.backends.load();
-    let rank = |backend: &Backend| match backend.pool() {
-        Pool::Fallback => 2,
-        Pool::Native => 1,
-        _ => 0,
-    };
-    let up = || backends.iter().filter(|backend| backend.status().is_up());
-    let best = up().map(|backend| rank(backend)).min();
-    if best.is_none_or(|best| best == 2) && backends.iter().all(|backend| backend.is_settled()) {
-        state.wake_fallbacks();
-    }
-    let mut voters: Vec<_> = up().filter(|backend| Some(rank(backend)) == best).cloned().collect();
-    let height = |voter: &Backend| voter.status().latest.map(|latest| latest.number);
-    let highest = voters.iter().map(|voter| height(voter)).max().flatten();
-    let newest = voters.iter().map(|voter| voter.status().moved_at).max();
-    voters.retain(|voter| {
-        let moved_at = voter.status().moved_at;
-        height(voter) == highest || Some(moved_at) == newest || moved_at.elapsed() < VOTER_STALL
-    });
-    voters
 }

@@ -4,6 +4,7 @@ mod branch;
 pub(crate) mod feed;
 pub(crate) mod follow;
 mod tracker;
+mod voters;
 mod wait;
 
 pub(crate) use tracker::{Confirmed, Tracker, View};

@@ -1,8 +1,11 @@
 //! Guarantee 4, and the lookups of confirmed blocks.
 
+use std::time::Duration;
+
 use sapwood_chain::hash_bytes;
 use sapwood_sdk::v1::{self, Step, checker_service_client::CheckerServiceClient};
 use sapwood_tests::{Sapwood, ScriptedNode, Subscriber, eventually};
+use tokio::time::sleep;
 use tonic::Code;
 
 use crate::{confirms, up};
@@ -104,7 +107,11 @@ async fn calls_are_answered_while_a_reorg_that_no_backend_survives_waits_for_its
     let sapwood = up(&nodes, &[PATIENT, ["--block-wait-ms", "6000"]].concat()).await;
     let old = node.head();
     stray.stay_at(node.side_branch(node.block(18), 9));
+    // The two that agree hear of it some time apart, so the first has stood still for a while.
+    second.stay_at(old);
     let head = node.fork(1, 2);
+    sleep(Duration::from_secs(2)).await;
+    second.lag(0);
     for serial in 0_u32.. {
         let call = serde_json::json!([{ "data": format!("{serial:#010x}") }]);
         match node.source_of(&sapwood.rpc().call("eth_call", call).await) {
@@ -132,4 +139,23 @@ async fn backends_that_merely_lag_do_not_keep_the_head_on_a_dropped_block() {
     node.fork(3, 1);
     let answer = gateway.rpc().call("eth_call", serde_json::json!([{}])).await;
     assert_eq!(node.source_of(&answer).number + 2, dropped.number);
+}
+
+#[tokio::test]
+async fn one_backend_on_a_longer_fork_does_not_outvote_two_that_wait_for_the_next_block() {
+    let node = ScriptedNode::start(20).await;
+    let (second, stray) = (node.node().await, node.node().await);
+    let up = [&node, &second, &stray]
+        .iter()
+        .fold(Sapwood::role("gateway"), |launch, node| launch.flag("--upstream", node.url()));
+    let gateway = up.start().await;
+    gateway.rpc().reaches(node.extend(1)).await;
+    sleep(Duration::from_secs(1)).await;
+    stray.stay_at(node.side_branch(node.block(18), 9));
+    for _ in 0..50 {
+        let answer = gateway.rpc().call("eth_call", serde_json::json!([{}])).await;
+        assert_eq!(node.source_of(&answer), node.head());
+        sleep(Duration::from_millis(100)).await;
+    }
+    gateway.rpc().reaches(node.extend(1)).await;
 }
