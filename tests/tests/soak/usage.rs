@@ -20,7 +20,7 @@ impl Usage {
         }
     }
 
-    /// Prints each long life's median in each quarter, and holds the last against the second.
+    /// Prints each long life's median in each quarter, and holds the last against the first half.
     pub(crate) fn judge(&self, is_long: bool) -> Vec<String> {
         let judged = self.0.values().filter(|life| life.len() >= LONG_LIFE).count();
         assert!(!is_long || judged >= 7, "only {judged} processes lived long enough to be judged");
@@ -36,7 +36,10 @@ impl Usage {
                 let quarters: Vec<_> =
                     samples.chunks(samples.len().div_ceil(4)).map(median).collect();
                 println!("{name}: {quarters:?} {unit}");
-                if quarters[3] > quarters[1] * 9 / 8 + slack {
+                // A leader has many more descriptors than a standby, and the two change places.
+                let early = samples[..samples.len() / 2].iter().map(|sample| sample[column]);
+                let base = if unit == "MB" { quarters[1] } else { early.max().unwrap() };
+                if quarters[3] > base * 9 / 8 + slack {
                     breaches.push(format!("{name} keeps growing: {quarters:?} {unit}"));
                 }
             }
