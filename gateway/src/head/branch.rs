@@ -7,6 +7,7 @@ use sapwood_chain::{BlockId, BlockRef, Chain, PlanError, Violation, depth_for};
 use sapwood_upstream::{BlockQuery, QueryError};
 use tokio::time::timeout;
 
+use super::voters::most_contradict;
 use crate::{backend::Backend, state::ChainState};
 
 /// How many blocks are fetched when the chain starts afresh.
@@ -19,7 +20,8 @@ pub(super) struct Agreed {
     pub(super) holders: Vec<Arc<Backend>>,
 }
 
-/// The block at this height on most of the voters that have one. A tie goes to the current branch.
+/// The block at this height on most of the voters that have one. A tie goes to the current branch,
+/// or else to the one that keeps most of it.
 pub(super) async fn agree(
     voters: &[Arc<Backend>],
     number: u64,
@@ -52,7 +54,10 @@ pub(super) async fn agree(
             chain.contains(block.id()) || block.parent() == Some(chain.tip().id())
         })
     };
-    tally.into_iter().max_by_key(|agreed| (agreed.holders.len(), on_branch(&agreed.block)))
+    tally.into_iter().max_by_key(|Agreed { block, holders }| {
+        let kept = holders.iter().filter_map(|holder| Some(holder.status().held?.number)).max();
+        (holders.len(), on_branch(block), kept)
+    })
 }
 
 /// Makes the agreed block the head, fetching what links it.
@@ -67,18 +72,14 @@ pub(super) async fn adopt(state: &ChainState, agreed: &Agreed) -> Result<(), Que
         let branch = ancestry(source, *block, count).await?;
         match state.track(&held, |tracker| tracker.follow(&branch)) {
             Ok(()) => return Ok(()),
-            Err(PlanError::Violation(violation)) => {
-                state.halt_for(violation);
-                return Ok(());
-            }
+            Err(PlanError::Violation(violation)) => return halt(state, violation),
             Err(_) if branch.len() as u64 != count => return Err(moved()),
             Err(_) if gap.is_some_and(|gap| gap > FIRST_BLOCKS) => {
                 if let Some(finalized) = view.and_then(|view| view.chain.finalized()) {
                     let asked = source.client.block(BlockQuery::Number(finalized.number)).await?;
                     let conflicting = asked.ok_or_else(moved)?.id();
                     if conflicting != finalized {
-                        state.halt_for(Violation { finalized, conflicting });
-                        return Ok(());
+                        return halt(state, Violation { finalized, conflicting });
                     }
                 }
                 let chain = Chain::from_blocks(&branch).ok().flatten().ok_or_else(moved)?;
@@ -88,6 +89,14 @@ pub(super) async fn adopt(state: &ChainState, agreed: &Agreed) -> Result<(), Que
             Err(_) => count = (count * 4).min(block.number + 1),
         }
     }
+}
+
+fn halt(state: &ChainState, violation: Violation) -> Result<(), QueryError> {
+    if !most_contradict(state, violation.finalized.number) {
+        return Err(QueryError::Unexpected(format!("{violation}, but most backends disagree")));
+    }
+    state.halt_for(violation);
+    Ok(())
 }
 
 /// `tip` and the ancestors that `source` has, `count` blocks at most, ascending.

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     branch,
-    voters::{has_forked, voters},
+    voters::{Election, has_forked},
 };
 use crate::{backend::Backend, state::ChainState};
 
@@ -53,6 +53,7 @@ impl<T: PartialEq> Stall<T> {
 struct Follower {
     state: Arc<ChainState>,
     started: Instant,
+    election: Election,
     publisher: Stall<Option<BlockId>>,
     checker: Stall<Option<BlockId>>,
     number: Stall<u64>,
@@ -69,6 +70,7 @@ pub(crate) async fn run(state: Arc<ChainState>) {
     let mut follower = Follower {
         state,
         started: Instant::now(),
+        election: Election::default(),
         publisher: Stall::default(),
         checker: Stall::default(),
         number: Stall::default(),
@@ -88,7 +90,7 @@ pub(crate) async fn run(state: Arc<ChainState>) {
 impl Follower {
     async fn step(&mut self) {
         let state = self.state.clone();
-        let voters = voters(&state);
+        let voters = self.election.voters(&state);
         let rescuers = self.rescuers(&voters);
         let (is_stranded, voters) = (rescuers.is_some(), rescuers.unwrap_or(voters));
         let heads: Vec<_> = voters.iter().filter_map(|voter| voter.status().latest).collect();

@@ -2,24 +2,48 @@
 
 use std::{sync::Arc, time::Duration};
 
+use sapwood_chain::BlockId;
 use sapwood_sdk::v1::Pool;
+use tokio::time::Instant;
 
 use crate::{backend::Backend, state::ChainState};
 
 /// A backend that stands still for this long while another is ahead has no say.
 const STALL: Duration = Duration::from_secs(3);
-/// The same while those that move are on another branch and no majority. The rest may be waiting
-/// for the next block, so it outlasts a missed slot.
+/// How long another branch must go on growing before those at the top of this one count as stuck.
+/// They may be waiting for the next block, so it outlasts a missed slot.
 const STALL_AGAINST_A_FORK: Duration = Duration::from_secs(30);
+/// A backend that is more blocks behind than this is catching up, and would hold the head back.
+const LAG: u64 = 3;
+
+/// Where a backend stands.
+#[derive(Clone, Copy, Debug)]
+struct Standing {
+    head: BlockId,
+    /// The height of the highest block that it shares with the chain.
+    held: Option<u64>,
+    moved_at: Instant,
+}
+
+impl Standing {
+    fn of(backend: &Backend) -> Option<Self> {
+        let status = backend.status();
+        let (head, held) = (status.latest?.id(), status.held.map(|held| held.number));
+        Some(Self { head, held, moved_at: status.moved_at })
+    }
+
+    fn has_forked(&self, tip: Option<u64>) -> bool {
+        self.held < tip.map(|tip| self.head.number.min(tip))
+    }
+}
 
 /// Whether its head is on another branch than the chain, whose tip is at this height.
 pub(super) fn has_forked(voter: &Backend, tip: u64) -> bool {
-    let status = voter.status();
-    status.held.map(|held| held.number) < status.latest.map(|head| head.number.min(tip))
+    Standing::of(voter).is_some_and(|standing| standing.has_forked(Some(tip)))
 }
 
-/// Those that are up and not stuck, and fallbacks only when there is no other.
-pub(super) fn voters(state: &ChainState) -> Vec<Arc<Backend>> {
+/// Those that are up, and query nodes or fallbacks only when there is no other.
+fn electorate(state: &ChainState) -> Vec<Arc<Backend>> {
     let backends = state.backends.load();
     let rank = |backend: &Backend| match backend.pool() {
         Pool::Fallback => 2,
@@ -31,22 +55,155 @@ pub(super) fn voters(state: &ChainState) -> Vec<Arc<Backend>> {
     if best.is_none_or(|best| best == 2) && backends.iter().all(|backend| backend.is_settled()) {
         state.wake_fallbacks();
     }
-    let mut voters: Vec<_> = up().filter(|backend| Some(rank(backend)) == best).cloned().collect();
-    let height = |voter: &Backend| voter.status().latest.map(|latest| latest.number);
-    let highest = voters.iter().map(|voter| height(voter)).max().flatten();
-    let newest = voters.iter().map(|voter| voter.status().moved_at).max();
-    let is_live = |voter: &&Arc<Backend>| {
-        let moved_at = voter.status().moved_at;
-        height(voter) == highest || Some(moved_at) == newest || moved_at.elapsed() < STALL
-    };
-    let live: Vec<_> = voters.iter().filter(is_live).cloned().collect();
-    let tip = state.view.load().as_ref().map_or(0, |view| view.chain.tip().number);
-    let strays = live.len() * 2 <= voters.len() && live.iter().all(|voter| has_forked(voter, tip));
-    voters.retain(|voter| {
-        let status = voter.status();
+    up().filter(|backend| Some(rank(backend)) == best).cloned().collect()
+}
+
+/// Whether more backends contradict the final block at this height than carry it. Those that are
+/// stuck count too, as a halt is not undone.
+pub(super) fn most_contradict(state: &ChainState, finalized: u64) -> bool {
+    let all: Vec<_> = electorate(state).iter().filter_map(|one| Standing::of(one)).collect();
+    let contradicting = all.iter().filter(|one| one.has_forked(Some(finalized))).count();
+    contradicting > all.iter().filter(|one| one.held >= Some(finalized)).count()
+}
+
+#[derive(Default)]
+pub(super) struct Election {
+    /// When those at the top of the chain's branch last moved, and when another branch then did.
+    contest: Option<(Instant, Instant)>,
+}
+
+impl Election {
+    /// The backends that are up, and neither stuck nor catching up.
+    pub(super) fn voters(&mut self, state: &ChainState) -> Vec<Arc<Backend>> {
+        let tip = state.view.load().as_ref().map(|view| view.chain.tip().number);
+        let placed = |backend: Arc<Backend>| Standing::of(&backend).map(|at| (backend, at));
+        self.elect(electorate(state).into_iter().filter_map(placed).collect(), tip, Instant::now())
+    }
+
+    fn elect<T>(&mut self, mut all: Vec<(T, Standing)>, tip: Option<u64>, now: Instant) -> Vec<T> {
+        drop_laggards(&mut all, tip);
+        let standings: Vec<_> = all.iter().map(|(_, standing)| *standing).collect();
+        let highest = standings.iter().map(|one| one.head.number).max();
+        let newest = standings.iter().map(|one| one.moved_at).max();
+        let is_live = |one: &Standing| {
+            Some(one.head.number) == highest
+                || Some(one.moved_at) == newest
+                || now.saturating_duration_since(one.moved_at) < STALL
+        };
+        let awaited = self.awaited(&standings, tip);
         // One that has the same head as a live one is no more stuck than that one is.
-        live.iter().any(|live| Arc::ptr_eq(live, voter) || live.status().latest == status.latest)
-            || strays && status.moved_at.elapsed() < STALL_AGAINST_A_FORK
+        all.retain(|(_, one)| {
+            standings.iter().any(|other| other.head == one.head && is_live(other))
+                || !one.has_forked(tip) && Some(one.head.number) == awaited
+        });
+        all.into_iter().map(|(voter, _)| voter).collect()
+    }
+
+    /// The top of the chain's branch, unless another branch has outlasted those that wait there.
+    fn awaited(&mut self, all: &[Standing], tip: Option<u64>) -> Option<u64> {
+        let (forked, faithful): (Vec<&Standing>, Vec<_>) =
+            all.iter().partition(|one| one.has_forked(tip));
+        let (top, stood_since) =
+            faithful.iter().map(|one| (one.head.number, one.moved_at)).max()?;
+        let rival = forked.iter().map(|one| one.moved_at).max().filter(|at| *at > stood_since);
+        self.contest.take_if(|contest| rival.is_none() || contest.0 != stood_since);
+        let outlasted = rival.is_some_and(|moved_at| {
+            let (_, began) = *self.contest.get_or_insert((stood_since, moved_at));
+            moved_at.saturating_duration_since(began) >= STALL_AGAINST_A_FORK
+        });
+        (!outlasted).then_some(top)
+    }
+}
+
+/// Leaves out those that are well behind half of the others, or behind a tip that another holds.
+/// The length of another branch puts nobody behind.
+fn drop_laggards<T>(all: &mut Vec<(T, Standing)>, tip: Option<u64>) {
+    let height = |one: &Standing| match tip {
+        Some(tip) if one.has_forked(Some(tip)) => one.head.number.min(tip),
+        _ => one.head.number,
+    };
+    let mut heights: Vec<_> = all.iter().map(|(_, one)| height(one)).collect();
+    heights.sort_unstable();
+    let median = heights.get(heights.len() / 2).copied();
+    let held_tip = tip.filter(|_| all.iter().any(|(_, one)| one.held == tip));
+    all.retain(|(_, one)| {
+        let mark = median.max(held_tip.filter(|_| !one.has_forked(tip)));
+        Some(one.head.number.saturating_add(LAG)) >= mark
     });
-    voters
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        prelude::*,
+        test_runner::{Config, RngSeed},
+    };
+    use sapwood_chain::B256;
+
+    use super::*;
+
+    const TIP: u64 = 100;
+
+    /// A head's height, where it left the chain if it did, and the second at which it last moved.
+    type Place = (u64, Option<u64>, u64);
+
+    struct Rounds(Election, Instant);
+
+    impl Rounds {
+        fn new() -> Self {
+            Self(Election::default(), Instant::now())
+        }
+
+        /// The indices of those that have a say at this second.
+        fn at(&mut self, second: u64, places: &[Place]) -> Vec<usize> {
+            let time = |second| self.1 + Duration::from_secs(second);
+            let standing = |&(number, fork, moved): &Place| Standing {
+                head: BlockId { number, hash: B256::repeat_byte(fork.unwrap_or(0) as u8) },
+                held: Some(fork.unwrap_or(number.min(TIP))),
+                moved_at: time(moved),
+            };
+            self.0.elect(places.iter().map(standing).enumerate().collect(), Some(TIP), time(second))
+        }
+    }
+
+    #[test]
+    fn those_at_the_tip_lose_their_say_only_to_a_fork_that_goes_on_growing() {
+        let (mut rounds, waiting) = (Rounds::new(), (TIP, None, 0));
+        let mut against = |second, stray| rounds.at(second, &[waiting, waiting, stray]);
+        assert_eq!(against(600, (109, Some(90), 600)), [0, 1, 2], "it appears on an idle chain");
+        assert_eq!(against(624, (111, Some(90), 624)), [0, 1, 2]);
+        assert_eq!(against(9000, (111, Some(90), 624)), [0, 1, 2], "it has stopped too");
+        assert_eq!(against(9001, (112, Some(90), 9001)), [2]);
+
+        let moved = (TIP, None, 9002);
+        assert_eq!(rounds.at(9020, &[moved, moved, (113, Some(90), 9020)]), [0, 1, 2]);
+    }
+
+    #[test]
+    fn one_that_is_stuck_or_catching_up_has_no_say() {
+        let at = |places: &[Place]| Rounds::new().at(10, places);
+        assert_eq!(at(&[(TIP, None, 0), (101, None, 9)]), [1]);
+        assert_eq!(at(&[(TIP, None, 8), (101, None, 9)]), [0, 1]);
+        assert_eq!(at(&[(TIP, None, 0), (20, None, 10), (30, None, 10)]), [0]);
+        assert_eq!(at(&[(TIP, None, 10), (110, None, 10), (110, None, 10)]), [1, 2]);
+        // Two have gone over to a shorter branch.
+        assert_eq!(at(&[(TIP, None, 0), (92, Some(90), 9), (92, Some(90), 9)]), [0, 1, 2]);
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn no_forks_or_laggards_take_the_say_from_a_holder_of_the_tip_at_a_stroke(
+            moved in 0..100u64,
+            others in prop::collection::vec((50..150u64, any::<bool>(), 0..100u64), 0..6),
+        ) {
+            let other = |(number, forked, moved): (u64, bool, u64)| match forked {
+                true => (number, Some(40), moved),
+                false => (number.min(TIP), None, moved),
+            };
+            let places = [(TIP, None, moved)].into_iter().chain(others.into_iter().map(other));
+            prop_assert!(Rounds::new().at(100, &places.collect::<Vec<_>>()).contains(&0));
+        }
+    }
 }

@@ -3,6 +3,7 @@
 
 mod exactly_once;
 mod finality;
+mod following;
 mod isolation;
 mod queries;
 mod quorum;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sapwood_chain::hash_bytes;
 use sapwood_sdk::v1::{self, Step, checker_service_client::CheckerServiceClient};
-use sapwood_tests::{Launch, Sapwood, ScriptedNode, Subscriber, eventually};
+use sapwood_tests::{Sapwood, ScriptedNode, Subscriber, eventually};
 use tokio::time::sleep;
 use tonic::Code;
 
@@ -17,13 +17,6 @@ const PATIENT: [&str; 2] = ["--check-timeout-ms", "600000"];
 async fn is_waited_for(node: &ScriptedNode) {
     node.clear_calls();
     eventually("the checker's questions", async || (node.calls().len() > 12).then_some(())).await;
-}
-
-/// A gateway with no checker, which takes its head from these nodes.
-fn lone_gateway(nodes: [&ScriptedNode; 3]) -> Launch {
-    nodes
-        .iter()
-        .fold(Sapwood::role("gateway"), |launch, node| launch.flag("--upstream", node.url()))
 }
 
 async fn confirmed(sapwood: &Sapwood) -> Option<v1::BlockId> {
@@ -127,37 +120,4 @@ async fn calls_are_answered_while_a_reorg_that_no_backend_survives_waits_for_its
         }
     }
     assert_eq!(confirmed(&sapwood).await, Some(old.id().into()));
-}
-
-#[tokio::test]
-async fn backends_that_merely_lag_do_not_keep_the_head_on_a_dropped_block() {
-    let node = ScriptedNode::start(20).await;
-    let (second, third) = (node.node().await, node.node().await);
-    let gateway =
-        lone_gateway([&node, &second, &third]).flag("--block-wait-ms", "6000").start().await;
-    gateway.rpc().reaches(node.head()).await;
-    second.stay_at(node.head());
-    third.stay_at(node.head());
-    gateway.rpc().reaches(node.extend(2)).await;
-    node.forget_orphans();
-    let dropped = node.head();
-    node.fork(3, 1);
-    let answer = gateway.rpc().call("eth_call", serde_json::json!([{}])).await;
-    assert_eq!(node.source_of(&answer).number + 2, dropped.number);
-}
-
-#[tokio::test]
-async fn one_backend_on_a_longer_fork_does_not_outvote_two_that_wait_for_the_next_block() {
-    let node = ScriptedNode::start(20).await;
-    let (second, stray) = (node.node().await, node.node().await);
-    let gateway = lone_gateway([&node, &second, &stray]).start().await;
-    gateway.rpc().reaches(node.extend(1)).await;
-    sleep(Duration::from_secs(1)).await;
-    stray.stay_at(node.side_branch(node.block(18), 9));
-    for _ in 0..50 {
-        let answer = gateway.rpc().call("eth_call", serde_json::json!([{}])).await;
-        assert_eq!(node.source_of(&answer), node.head());
-        sleep(Duration::from_millis(100)).await;
-    }
-    gateway.rpc().reaches(node.extend(1)).await;
 }

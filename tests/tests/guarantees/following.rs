@@ -1,0 +1,109 @@
+//! Guarantee 9: which head a gateway takes from its backends, when nothing confirms one.
+
+use std::time::Duration;
+
+use sapwood_chain::BlockRef;
+use sapwood_tests::{Launch, Sapwood, ScriptedNode, eventually};
+use serde_json::json;
+use tokio::time::sleep;
+
+/// A gateway with no checker, which takes its head from these nodes.
+fn lone_gateway(nodes: &[&ScriptedNode]) -> Launch {
+    nodes
+        .iter()
+        .fold(Sapwood::role("gateway"), |launch, node| launch.flag("--upstream", node.url()))
+}
+
+/// Checks for some seconds that no call is answered from a block that `node` has never followed.
+async fn keeps_to(gateway: &Sapwood, node: &ScriptedNode, blocks: &[BlockRef]) {
+    for _ in 0..50 {
+        let block = node.source_of(&gateway.rpc().call("eth_call", json!([{}])).await);
+        assert!(blocks.contains(&block), "answered at {block}");
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+#[tokio::test]
+async fn backends_that_merely_lag_do_not_keep_the_head_on_a_dropped_block() {
+    let node = ScriptedNode::start(20).await;
+    let (second, third) = (node.node().await, node.node().await);
+    let gateway =
+        lone_gateway(&[&node, &second, &third]).flag("--block-wait-ms", "6000").start().await;
+    gateway.rpc().reaches(node.head()).await;
+    second.stay_at(node.head());
+    third.stay_at(node.head());
+    gateway.rpc().reaches(node.extend(2)).await;
+    node.forget_orphans();
+    let dropped = node.head();
+    node.fork(3, 1);
+    let answer = gateway.rpc().call("eth_call", json!([{}])).await;
+    assert_eq!(node.source_of(&answer).number + 2, dropped.number);
+}
+
+#[tokio::test]
+async fn one_backend_on_a_longer_fork_does_not_outvote_two_that_wait_for_the_next_block() {
+    let node = ScriptedNode::start(20).await;
+    let (second, stray) = (node.node().await, node.node().await);
+    let gateway = lone_gateway(&[&node, &second, &stray]).start().await;
+    gateway.rpc().reaches(node.extend(1)).await;
+    sleep(Duration::from_secs(1)).await;
+    stray.stay_at(node.side_branch(node.block(18), 9));
+    keeps_to(&gateway, &node, &[node.head()]).await;
+    gateway.rpc().reaches(node.extend(1)).await;
+}
+
+#[tokio::test]
+async fn a_tied_vote_goes_to_the_branch_that_keeps_most_of_the_chain() {
+    let node = ScriptedNode::start(20).await;
+    let stray = node.node().await;
+    let gateway = lone_gateway(&[&node, &stray]).start().await;
+    let old = node.extend(1);
+    gateway.rpc().reaches(old).await;
+    stray.stay_at(node.side_branch(node.block(18), 9));
+    sleep(Duration::from_secs(1)).await;
+    let head = node.extend(2);
+    keeps_to(&gateway, &node, &[old, head]).await;
+    gateway.rpc().reaches(head).await;
+}
+
+#[tokio::test]
+async fn a_backend_that_is_catching_up_does_not_hold_the_head_back() {
+    let node = ScriptedNode::start(5000).await;
+    let (second, slow) = (node.node().await, node.node().await);
+    slow.stay_at(node.block(1));
+    let import = async {
+        for number in 2..4000 {
+            slow.stay_at(node.block(number));
+            sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let follow = async {
+        let gateway = lone_gateway(&[&node, &second, &slow]).start().await;
+        assert_eq!(gateway.rpc().block("latest").await, Some(node.head()));
+        gateway.rpc().reaches(node.extend(1)).await;
+    };
+    tokio::select! {
+        () = import => panic!("the head waited for it"),
+        () = follow => {}
+    }
+}
+
+#[tokio::test]
+async fn one_backend_of_three_cannot_halt_the_chain_though_it_alone_moves() {
+    let node = ScriptedNode::start(20).await;
+    let (second, stray) = (node.node().await, node.node().await);
+    let gateway = lone_gateway(&[&node, &second, &stray]).flag("--finality-depth", "4");
+    let gateway = gateway.start().await;
+    eventually("finality", async || gateway.status().await.finalized).await;
+    let mut astray = node.side_branch(node.block(10), 12);
+    // That is longer than the two keep their say.
+    for _ in 0..36 {
+        stray.stay_at(astray);
+        sleep(Duration::from_secs(1)).await;
+        astray = node.side_branch(astray, 1);
+    }
+    keeps_to(&gateway, &node, &[node.head()]).await;
+
+    second.stay_at(astray);
+    eventually("the halt", async || gateway.status().await.halt).await;
+}
