@@ -73,6 +73,8 @@ struct Search {
     /// Those of `tried` that may have the block in a moment.
     lacking: Vec<Arc<Backend>>,
     last: Option<(Verdict, Outcome)>,
+    /// A backend that might have answered had no room for it.
+    was_shed: bool,
     waiting: Option<Waiting>,
 }
 
@@ -87,9 +89,8 @@ pub(super) async fn failover(query: Query, next: impl Next<Attempt>) -> Outcome 
     let (need, query) = (query.need(), Arc::new(query));
     let (chain, (tried, lacking)) = (query.chain(), Default::default());
     chain.retry_budget.deposit();
-    let mut search =
-        Search { query: query.clone(), need, tried, lacking, last: None, waiting: None };
-    let mut was_shed = false;
+    let (last, waiting, was_shed) = Default::default();
+    let mut search = Search { query: query.clone(), need, tried, lacking, last, was_shed, waiting };
     loop {
         let backend = match search.pick()? {
             Ok(backend) => backend,
@@ -99,7 +100,7 @@ pub(super) async fn failover(query: Query, next: impl Next<Attempt>) -> Outcome 
             },
         };
         // A flood of calls must not run up a provider's bill.
-        if was_shed && backend.is_metered() {
+        if search.was_shed && backend.is_metered() {
             search.tried.push(backend);
             continue;
         }
@@ -112,7 +113,7 @@ pub(super) async fn failover(query: Query, next: impl Next<Attempt>) -> Outcome 
         let cause = if search.last.is_some() { Cause::Failover } else { Cause::Client };
         let outcome =
             next.run(Attempt { query: query.clone(), backend: backend.clone(), cause }).await;
-        was_shed |= matches!(outcome, Err(Error::Overloaded)) && backend.status().is_up();
+        search.was_shed |= matches!(outcome, Err(Error::Overloaded)) && backend.status().is_up();
         let verdict = judge(&query, &outcome);
         match verdict {
             Verdict::Final => return outcome,
@@ -217,9 +218,11 @@ impl Search {
         }
     }
 
-    /// The last backend's error says more than the gateway's. Its `null` would be a wrong answer.
+    /// The last backend's error says more than the gateway's. Its `null` would be a wrong answer,
+    /// and so would its lack of what a busy backend has.
     fn give_up(self, error: Error) -> Outcome {
         match self.last {
+            _ if self.was_shed => Err(Error::Overloaded),
             Some((_, Ok(answer))) if answer.reply.is_null() => Err(error),
             Some((_, outcome)) => outcome,
             None => Err(error),

@@ -2,9 +2,9 @@
 
 use alloy_primitives::{B256, Bytes as HexBytes, keccak256};
 use alloy_rlp::Header;
-use sapwood_upstream::Reply;
+use sapwood_upstream::{ErrorKind, Reply, TransportError};
 
-use super::{Answer, Detour, Next, Outcome, Pin, Query, detour, lookup, onward};
+use super::{Answer, Detour, Next, Outcome, Pin, Query, Served, detour, lookup, onward};
 use crate::{
     error::Error,
     rpc::{Method, Route, matches_any, positional},
@@ -12,6 +12,8 @@ use crate::{
 
 /// What goes to the relays alone, when there are any.
 const PRIVATE: &[&str] = &["eth_send*", "eth_cancel*", "eth_callBundle", "mev_*"];
+/// What sends or withdraws a transaction, and is the last to be shed.
+const PRECIOUS: &[&str] = &["eth_send*", "eth_cancel*", "mev_send*"];
 /// How nodes say that they have this very transaction.
 const KNOWN: [&str; 4] = ["already known", "alreadyknown", "known transaction", "already imported"];
 const BLOB_TYPE: u8 = 3;
@@ -21,8 +23,9 @@ pub(super) fn submit<S: Next<Query>>(mut query: Query, next: S) -> Detour<S::Fut
     if !relays.is_empty() && matches_any(PRIVATE, query.method.name()) {
         (query.only, query.client.pool) = (Some(relays.clone()), None);
     }
+    query.precious |= matches_any(PRECIOUS, query.method.name());
     match query.method.spec.route {
-        Route::Send => detour(send(Query { precious: true, ..query }, next)),
+        Route::Send => detour(send(query, next)),
         _ => onward(query, next),
     }
 }
@@ -47,7 +50,8 @@ async fn send(query: Query, next: impl Next<Query>) -> Outcome {
             if let Reply::Error(error) = &answer.reply
                 && error.message.to_ascii_lowercase().contains("nonce too low")
                 && let (true, Some(hash)) = (returns_hash, hash())
-                && is_known(&query, hash, next).await?
+                && let Served::Backend(node) = &answer.served
+                && is_known(query.only_to(node.clone()), hash, next).await?
             {
                 return accepted(hash);
             }
@@ -58,7 +62,8 @@ async fn send(query: Query, next: impl Next<Query>) -> Outcome {
         }
         Err(Error::Backend(cause)) if !cause.was_not_sent() => match hash() {
             Some(hash)
-                if returns_hash && matches!(is_known(&query, hash, next).await, Ok(true)) =>
+                if returns_hash
+                    && matches!(is_known(query.clone(), hash, next).await, Ok(true)) =>
             {
                 accepted(hash)
             }
@@ -69,14 +74,20 @@ async fn send(query: Query, next: impl Next<Query>) -> Outcome {
     }
 }
 
-/// Whether the places that transactions go to have this one. It fails if they could not be asked
-/// for an overload: the client should then send it again, and not sign another.
-async fn is_known(sent: &Query, hash: B256, next: impl Next<Query>) -> Result<bool, Error> {
+/// Whether the places that it was sent to have this transaction. It fails if they could say, but
+/// did not: the client should then send it again, and not sign another.
+async fn is_known(sent: Query, hash: B256, next: impl Next<Query>) -> Result<bool, Error> {
     let (method, params) = (Method::named("eth_getTransactionByHash"), format!(r#"["{hash}"]"#));
-    let query = Query::verbatim(sent.client.clone(), method, params.into(), Pin::Nothing);
-    match next.run(Query { only: sent.only.clone(), precious: true, ..query }).await {
-        Err(Error::Overloaded) => Err(Error::Overloaded),
-        outcome => Ok(outcome.is_ok_and(|answer| answer.result().is_some())),
+    let query = Query::verbatim(sent.client, method, params.into(), Pin::Nothing);
+    match next.run(Query { only: sent.only, precious: true, ..query }).await {
+        Ok(Answer { reply: Reply::Error(error), .. }) if error.kind() == ErrorKind::Throttled => {
+            Err(Error::Overloaded)
+        }
+        Ok(answer) => Ok(answer.result().is_some()),
+        // A relay need not answer reads.
+        Err(Error::Backend(TransportError::Status { status: 400..=405, .. })) => Ok(false),
+        Err(Error::Backend(cause)) => Err(Error::UnknownOutcome { hash, cause }),
+        Err(error) => Err(error),
     }
 }
 

@@ -5,6 +5,7 @@ use std::{future::pending, time::Duration};
 use sapwood_tests::{Answer, Rpc, Sapwood, ScriptedNode, eventually};
 use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::interval};
+use tokio_util::sync::CancellationToken;
 
 /// With eight calls at a time, the backend answers twenty a second.
 const SERVICE_TIME: Duration = Duration::from_millis(400);
@@ -96,6 +97,54 @@ async fn a_shed_call_passes_over_a_metered_backend_to_reach_a_free_one() {
         () = probe => {}
     }
     assert_eq!([&metered, &free].map(|node| node.calls_to("eth_call").len()), [0, 16]);
+}
+
+#[tokio::test]
+async fn a_shed_call_is_not_called_impossible_because_another_backend_cannot_answer_it() {
+    let flags = ["--max-backend-calls=1", "--queue-wait-ms=200", "--timeout-ms=600000"];
+    let flags = [&flags[..], &crate::NO_HEDGE].concat();
+    let (busy, other, sapwood) = crate::state_and_archive(&flags).await;
+    let rpc = sapwood.rpc();
+    busy.on("eth_call", |_| Answer::normal().until(pending()));
+    other.on("eth_createAccessList", |_| Answer::error(-32601, "the method does not exist"));
+    let probe = async {
+        eventually("a full backend", async || busy.calls_to("eth_call").pop()).await;
+        rpc.error("eth_createAccessList", json!([{}])).await
+    };
+    tokio::select! {
+        reply = rpc.try_call("eth_call", json!([crate::call(0)])) => panic!("{reply:?}"),
+        error = probe => crate::assert_error(&error, -32005, "too many calls"),
+    }
+    assert_eq!(other.calls_to("eth_createAccessList").len(), 1);
+}
+
+/// "Nonce too low" would have the client sign another, though this one may be the one that was mined.
+#[tokio::test]
+async fn a_transaction_that_an_overloaded_relay_cannot_look_up_is_not_called_too_late() {
+    const SEND: &str = "eth_sendRawTransaction";
+    let node = ScriptedNode::start(10).await;
+    let relay = node.node().await;
+    let flags = ["--max-backend-calls=1", "--queue-wait-ms=2000", "--timeout-ms=600000"];
+    let sapwood = crate::up(&[("--upstream", &node), ("--send-to", &relay)], &flags).await;
+    let (rpc, released) = (sapwood.rpc(), CancellationToken::new());
+    let held = released.clone();
+    relay.on(SEND, move |call| match call.params[0] == "0x01" {
+        true => Answer::error(-32000, "nonce too low").after(Duration::from_secs(1)),
+        false => Answer::normal().until(held.clone().cancelled_owned()),
+    });
+    // The second takes the relay's one slot as the first leaves it, ahead of the lookup.
+    let second = async {
+        eventually("the first", async || relay.calls_to(SEND).pop()).await;
+        rpc.call(SEND, json!(["0x02"])).await
+    };
+    let first = async {
+        crate::assert_error(&rpc.error(SEND, json!(["0x01"])).await, -32005, "too many calls");
+        let problems = sapwood.status().await.problems.concat();
+        assert!(problems.contains(&format!("{} is overloaded", relay.addr().port())), "{problems}");
+        released.cancel();
+    };
+    tokio::join!(first, second);
+    assert_eq!((relay.calls_to(SEND).len(), node.calls_to(SEND).len()), (2, 0));
 }
 
 /// With 256 calls at a time, this backend answers 32 a second. A queue of `--max-calls` would take

@@ -52,6 +52,23 @@ async fn a_transaction_that_may_have_arrived_is_looked_up_and_never_resent() {
 }
 
 #[tokio::test]
+async fn nonce_too_low_is_passed_on_only_if_the_node_that_said_so_lacks_the_transaction() {
+    const LOOKUP: &str = "eth_getTransactionByHash";
+    let (state, archive, sapwood) = state_and_archive(&crate::NO_HEDGE).await;
+    let rpc = sapwood.rpc();
+    state.on(SEND, |_| Answer::error(-32000, "nonce too low"));
+    archive.on(LOOKUP, |_| Answer::result(json!(null)));
+
+    state.on(LOOKUP, |_| Answer::http(Response::builder().status(403).body("").unwrap()));
+    assert_error(&rpc.error(SEND, json!(["0x01"])).await, -32000, "nonce too low");
+    crate::probed(&sapwood, 2).await;
+    state.on(LOOKUP, |_| Answer::hang_up());
+    let error = rpc.error(SEND, json!(["0x02"])).await;
+    assert_error(&error, -32603, "unknown");
+    assert_eq!(error["data"]["transactionHash"], json!(keccak256([2])));
+}
+
+#[tokio::test]
 async fn transactions_go_only_to_the_relay_even_when_it_is_down() {
     let node = ScriptedNode::start(10).await;
     let relay = node.node().await;
