@@ -123,11 +123,8 @@ impl Follower {
             let failed = outcome.is_err();
             let listed = std::mem::take(&mut self.listed);
             if let Err(stop) = outcome {
-                let in_vain = listed > 0 && matches!(stop, Stop::Stuck(_));
                 self.report(stop).await;
-                if in_vain {
-                    sleep(REST * listed).await;
-                }
+                sleep(REST * listed).await;
             }
             tokio::select! {
                 Some(page) = pages.next() => self.hear(&page.into_iter().collect::<Result<Vec<_>, _>>()?),
@@ -227,8 +224,8 @@ impl Follower {
                         return Err(Stop::Stuck("it has fallen behind".into()));
                     }
                     listed_to = id.number.min(head + STRETCH);
-                    self.listed += (listed_to - head) as u32;
                     let found = self.loader.candidates(head + 1..=listed_to).await?;
+                    self.listed += (listed_to - head) as u32;
                     if listed_to < id.number {
                         let gap =
                             || Stop::Stuck(format!("no executed block {listed_to} is stored"));
