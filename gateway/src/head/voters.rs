@@ -6,7 +6,7 @@ use sapwood_chain::BlockId;
 use sapwood_sdk::v1::Pool;
 use tokio::time::Instant;
 
-use crate::{backend::Backend, state::ChainState};
+use crate::{backend::Backend, rpc::NodeKind, state::ChainState};
 
 /// A backend that stands still for this long while another is ahead has no say.
 const STALL: Duration = Duration::from_secs(3);
@@ -28,8 +28,13 @@ struct Standing {
 impl Standing {
     fn of(backend: &Backend) -> Option<Self> {
         let status = backend.status();
-        let (head, held) = (status.latest?.id(), status.held.map(|held| held.number));
-        Some(Self { head, held, moved_at: status.moved_at })
+        Some(Self::new(status.latest?.id(), status.held, status.moved_at))
+    }
+
+    /// One that keeps in step is seldom polled, so it may be known to hold more than it last said.
+    fn new(polled: BlockId, held: Option<BlockId>, moved_at: Instant) -> Self {
+        let head = held.filter(|held| held.number > polled.number).unwrap_or(polled);
+        Self { head, held: held.map(|held| held.number), moved_at }
     }
 
     fn has_forked(&self, tip: Option<u64>) -> bool {
@@ -42,7 +47,7 @@ pub(super) fn has_forked(voter: &Backend, tip: u64) -> bool {
     Standing::of(voter).is_some_and(|standing| standing.has_forked(Some(tip)))
 }
 
-/// Those that are up, and query nodes or fallbacks only when there is no other.
+/// Those that are up, and native nodes or fallbacks only when there is no other.
 fn electorate(state: &ChainState) -> Vec<Arc<Backend>> {
     let backends = state.backends.load();
     let rank = |backend: &Backend| match backend.pool() {
@@ -59,9 +64,12 @@ fn electorate(state: &ChainState) -> Vec<Arc<Backend>> {
 }
 
 /// Whether more backends contradict the final block at this height than carry it. Those that are
-/// stuck count too, as a halt is not undone.
+/// stuck count too, as a halt is not undone. Query nodes only echo what was published.
 pub(super) fn most_contradict(state: &ChainState, finalized: u64) -> bool {
-    let all: Vec<_> = electorate(state).iter().filter_map(|one| Standing::of(one)).collect();
+    let (echoes, own): (Vec<_>, Vec<_>) = (electorate(state).into_iter())
+        .partition(|backend| backend.status().kind == Some(NodeKind::Sapwood));
+    let witnesses = if own.is_empty() { echoes } else { own };
+    let all: Vec<_> = witnesses.iter().filter_map(|one| Standing::of(one)).collect();
     let contradicting = all.iter().filter(|one| one.has_forked(Some(finalized))).count();
     contradicting > all.iter().filter(|one| one.held >= Some(finalized)).count()
 }
@@ -157,10 +165,13 @@ mod tests {
         /// The indices of those that have a say at this second.
         fn at(&mut self, second: u64, places: &[Place]) -> Vec<usize> {
             let time = |second| self.1 + Duration::from_secs(second);
-            let standing = |&(number, fork, moved): &Place| Standing {
-                head: BlockId { number, hash: B256::repeat_byte(fork.unwrap_or(0) as u8) },
-                held: Some(fork.unwrap_or(number.min(TIP))),
-                moved_at: time(moved),
+            let id =
+                |number, branch: u64| BlockId { number, hash: B256::repeat_byte(branch as u8) };
+            let standing = |&(number, fork, moved): &Place| {
+                let held = id(fork.unwrap_or(number.min(TIP)), 0);
+                // Those that hold the tip were last polled ten blocks ago.
+                let polled = if (number, fork) == (TIP, None) { TIP - 10 } else { number };
+                Standing::new(id(polled, fork.unwrap_or(0)), Some(held), time(moved))
             };
             self.0.elect(places.iter().map(standing).enumerate().collect(), Some(TIP), time(second))
         }

@@ -67,6 +67,20 @@ async fn a_tied_vote_goes_to_the_branch_that_keeps_most_of_the_chain() {
 }
 
 #[tokio::test]
+async fn a_burst_of_confirmed_blocks_between_two_polls_does_not_leave_the_say_to_a_stray() {
+    let node = ScriptedNode::start(20).await;
+    let (second, stray) = (node.node().await, node.node().await);
+    let nodes = [("--state", &node), ("--state", &second), ("--state", &stray)];
+    let sapwood = crate::up(&nodes, &["--block-wait-ms", "600"]).await;
+    stray.stay_at(node.side_branch(node.block(18), 9));
+    crate::confirms(&sapwood, node.extend(1)).await;
+    for _ in 0..2 {
+        crate::confirms(&sapwood, node.extend(5)).await;
+        keeps_to(&sapwood, &node, &[node.head()]).await;
+    }
+}
+
+#[tokio::test]
 async fn a_backend_that_is_catching_up_does_not_hold_the_head_back() {
     let node = ScriptedNode::start(5000).await;
     let (second, slow) = (node.node().await, node.node().await);
