@@ -70,7 +70,7 @@ pub(crate) enum Error {
     #[error(
         "the outcome of transaction {hash} is unknown: {cause}; look it up before replacing it"
     )]
-    UnknownOutcome { hash: B256, cause: TransportError },
+    UnknownOutcome { hash: B256, cause: String },
 }
 
 impl Error {

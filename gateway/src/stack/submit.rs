@@ -67,7 +67,7 @@ async fn send(query: Query, next: impl Next<Query>) -> Outcome {
             {
                 accepted(hash)
             }
-            Some(hash) => Err(Error::UnknownOutcome { hash, cause }),
+            Some(hash) => Err(Error::UnknownOutcome { hash, cause: cause.to_string() }),
             None => Err(cause.into()),
         },
         Err(error) => Err(error),
@@ -79,15 +79,19 @@ async fn send(query: Query, next: impl Next<Query>) -> Outcome {
 async fn is_known(sent: Query, hash: B256, next: impl Next<Query>) -> Result<bool, Error> {
     let (method, params) = (Method::named("eth_getTransactionByHash"), format!(r#"["{hash}"]"#));
     let query = Query::verbatim(sent.client, method, params.into(), Pin::Nothing);
-    match next.run(Query { only: sent.only, precious: true, ..query }).await {
-        Ok(Answer { reply: Reply::Error(error), .. }) if error.kind() == ErrorKind::Throttled => {
-            Err(Error::Overloaded)
-        }
-        Ok(answer) => Ok(answer.result().is_some()),
+    let unknown = |cause| Err(Error::UnknownOutcome { hash, cause });
+    let answer = match next.run(Query { only: sent.only, precious: true, ..query }).await {
+        Ok(answer) => answer,
         // A relay need not answer reads.
-        Err(Error::Backend(TransportError::Status { status: 400..=405, .. })) => Ok(false),
-        Err(Error::Backend(cause)) => Err(Error::UnknownOutcome { hash, cause }),
-        Err(error) => Err(error),
+        Err(Error::Backend(TransportError::Status { status: 400..=405, .. })) => return Ok(false),
+        Err(Error::Overloaded) => return Err(Error::Overloaded),
+        Err(error) => return unknown(error.to_string()),
+    };
+    match &answer.reply {
+        Reply::Error(error) if error.kind() != ErrorKind::NoMethod => {
+            unknown(format!("its lookup failed with code {}", error.code))
+        }
+        _ => Ok(answer.result().is_some()),
     }
 }
 

@@ -44,7 +44,7 @@ async fn a_transaction_that_may_have_arrived_is_looked_up_and_never_resent() {
     for node in [&state, &archive] {
         node.on("eth_getTransactionByHash", |_| Answer::result(json!(null)));
     }
-    assert_error(&rpc.error(SEND, json!(["0x03"])).await, -32000, "nonce too low");
+    assert_error(&rpc.error(SEND, json!(["0x04"])).await, -32000, "nonce too low");
     assert_eq!([&state, &archive].map(|node| node.calls_to(SEND).len()), [4, 0]);
 
     state.behave();
@@ -62,6 +62,8 @@ async fn nonce_too_low_is_passed_on_only_if_the_node_that_said_so_lacks_the_tran
     state.on(LOOKUP, |_| Answer::http(Response::builder().status(403).body("").unwrap()));
     assert_error(&rpc.error(SEND, json!(["0x01"])).await, -32000, "nonce too low");
     crate::probed(&sapwood, 2).await;
+    state.on(LOOKUP, |_| Answer::error(-32000, "transaction indexing is in progress"));
+    assert_error(&rpc.error(SEND, json!(["0x04"])).await, -32603, "unknown");
     state.on(LOOKUP, |_| Answer::hang_up());
     let error = rpc.error(SEND, json!(["0x02"])).await;
     assert_error(&error, -32603, "unknown");
