@@ -224,8 +224,8 @@ impl Follower {
                         return Err(Stop::Stuck("it has fallen behind".into()));
                     }
                     listed_to = id.number.min(head + STRETCH);
-                    let found = self.loader.candidates(head + 1..=listed_to).await?;
                     self.listed += (listed_to - head) as u32;
+                    let found = self.loader.candidates(head + 1..=listed_to).await?;
                     if listed_to < id.number {
                         let gap =
                             || Stop::Stuck(format!("no executed block {listed_to} is stored"));
