@@ -42,6 +42,8 @@ pub(crate) struct ForkChoice {
     dropped: B256Map<Instant>,
     stall_timeout: Duration,
     block_time: Duration,
+    /// The published height that the positions refer to.
+    tip: u64,
 }
 
 impl ForkChoice {
@@ -53,6 +55,7 @@ impl ForkChoice {
             dropped: B256Map::default(),
             stall_timeout,
             block_time: Duration::ZERO,
+            tip: 0,
         }
     }
 
@@ -95,7 +98,7 @@ impl ForkChoice {
         let wants = (self.sources.iter_mut())
             .filter_map(|source| Some((source.id.clone(), source.link(&mut self.tree, ledger)?)))
             .collect();
-        self.block_time = block_time(ledger.chain());
+        (self.block_time, self.tip) = (block_time(ledger.chain()), ledger.chain().tip().number);
         self.note_who_is_overtaken(now);
         wants
     }
@@ -105,6 +108,7 @@ impl ForkChoice {
         self.tree.extend(plan.dropped.iter().copied());
         self.dropped.retain(|_, when| now - *when < self.stall_timeout);
         self.dropped.extend(plan.dropped.iter().map(|block| (block.hash, now)));
+        self.tip = ledger.chain().tip().number;
         let root = ledger.chain().root().number;
         if std::mem::replace(&mut self.pruned, root) != root {
             self.tree.prune(root);
@@ -124,14 +128,17 @@ impl ForkChoice {
         }
     }
 
-    fn note_who_is_overtaken(&mut self, now: Instant) {
-        let height = |source: &Source| source.latest.map_or(0, |latest| latest.number);
-        let racing = self.sources.iter().filter(|source| {
+    /// The upstreams whose heads could be published.
+    fn racing(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter().filter(|source| {
             source.is_up() && !matches!(source.position, Position::Unknown | Position::Violating(_))
-        });
-        let Some(best) = racing.map(height).max() else { return };
+        })
+    }
+
+    fn note_who_is_overtaken(&mut self, now: Instant) {
+        let Some(best) = self.racing().map(Source::height).max() else { return };
         for source in self.sources.iter_mut().filter(|source| source.is_up()) {
-            let mark = height(source).max(*source.best_when_moved.get_or_insert(best));
+            let mark = source.height().max(*source.best_when_moved.get_or_insert(best));
             if best.saturating_sub(mark) >= STALL_BLOCKS {
                 source.overtaken.get_or_insert(now);
             }
@@ -141,7 +148,12 @@ impl ForkChoice {
     /// Whether it answers, but has stopped advancing or cannot back its head with blocks.
     fn is_stalled(&self, source: &Source, now: Instant) -> bool {
         let patience = self.stall_timeout.max(self.block_time * STALL_BLOCKS as u32);
-        source.overtaken.is_some_and(|since| now - since >= patience)
+        // At the tip it may be waiting for the next block, so a longer branch must go on growing.
+        let until = match source.position == Position::On(self.tip) {
+            true => self.racing().filter(|s| s.height() > source.height()).map(|s| s.moved).max(),
+            false => Some(now),
+        };
+        source.overtaken.is_some_and(|since| until >= Some(since + patience))
             || source.unlinked.is_some_and(|since| now - since >= self.stall_timeout)
     }
 }

@@ -104,6 +104,10 @@ impl Source {
         self.contact == Contact::Up
     }
 
+    pub(super) fn height(&self) -> u64 {
+        self.latest.map_or(0, |latest| latest.number)
+    }
+
     pub(super) fn is_violating(&self) -> bool {
         matches!(self.position, Position::Violating(_))
     }

@@ -29,13 +29,15 @@ fn one_upstream_in_three_cannot_reorg_the_chain() {
 }
 
 #[test]
-fn upstreams_that_have_stalled_lose_their_say() {
+fn upstreams_at_the_tip_lose_their_say_only_to_a_fork_that_goes_on_growing() {
     let mut sim = Sim::at(10, ABC);
     let (old, new) = (sim.tip(), sim.branch(1, 5));
     sim.show(&["a"], new);
+    sim.wait(STALL * 100);
     assert_eq!(sim.tip(), old);
-    sim.wait(STALL);
-    assert_eq!(sim.tip(), new);
+    let longer = sim.build_on(new, 1);
+    sim.show(&["a"], longer);
+    assert_eq!(sim.tip(), longer);
 }
 
 #[test]
