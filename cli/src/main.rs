@@ -1,6 +1,7 @@
 //! The `sapwood` command: flags, config, and the wiring of the roles.
 
 mod admin;
+mod allocator;
 mod client;
 mod command;
 mod logging;
@@ -18,9 +19,6 @@ use logging::LogLevel;
 use run::Roles;
 use settings::Layered;
 use tokio::runtime::Builder;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// As clap exits after a mistake in the flags.
 const BAD_SETTINGS: u8 = 2;
@@ -44,11 +42,15 @@ fn start(command: Command, layered: &Layered) -> Result<()> {
     }
     sapwood_upstream::tls::install_provider();
     let traces = command.settings().map(tracing_export::start).transpose()?.flatten();
-    let runtime = match command.settings().map(|settings| settings.threads) {
-        Some(None) => Builder::new_multi_thread().enable_all().build(),
-        Some(Some(n)) => Builder::new_multi_thread().worker_threads(n.into()).enable_all().build(),
-        None => Builder::new_current_thread().enable_all().build(),
-    }?;
+    let mut builder = match command.settings() {
+        Some(_) => Builder::new_multi_thread(),
+        None => Builder::new_current_thread(),
+    };
+    if let Some(threads) = command.settings().and_then(|settings| settings.threads) {
+        builder.worker_threads(threads.into());
+    }
+    let runtime = builder.enable_all().on_thread_park(allocator::tidy).build()?;
+    runtime.spawn(allocator::keep_tidy());
     let outcome = runtime.block_on(async {
         match command {
             Command::Up(settings) => run::run(Roles::All, *settings).await,

@@ -121,3 +121,14 @@ async fn a_burst_of_oversized_replies_takes_little_memory() {
     }
     assert!(peak_mb() - before < 150, "from {before} to {} MB", peak_mb());
 }
+
+#[tokio::test]
+async fn the_memory_of_a_burst_is_given_back_once_it_is_over() {
+    let (node, sapwood) = single(&["--cache-mb", "1"]).await;
+    let before = sapwood.memory_mb("RssAnon");
+    node.on("eth_call", |_| Answer::result("0".repeat(2 << 20)));
+    assert!(sapwood.rpc().post(batch(40)).await.body.len() > 80 << 20);
+    assert!(sapwood.memory_mb("VmHWM") > before + 80.0);
+    let is_back = async || (sapwood.memory_mb("RssAnon") < before + 16.0).then_some(());
+    eventually("the memory to be given back", is_back).await;
+}
