@@ -22,11 +22,11 @@ use tokio::{
 };
 
 use crate::{
+    block_time,
     cluster::{CHAIN, Cluster, FINAL_LAG, FINALITY, Role},
     history::{Event, History, Read, Recorder, Wanted},
 };
 
-const BLOCK_TIME: Duration = Duration::from_millis(300);
 const PAUSE: Duration = Duration::from_millis(20);
 const READERS: u64 = 4;
 /// The stream moves to the other gateway this often, and whenever it breaks.
@@ -58,7 +58,7 @@ pub(crate) fn start(cluster: &Cluster, recorder: &Arc<Recorder>, seed: u64) -> J
 /// One move in eight is a reorg, to a branch that is longer, as long, or shorter.
 async fn mine(recorder: Arc<Recorder>, mut rng: ChaCha8Rng) {
     for turn in 1.. {
-        sleep(BLOCK_TIME).await;
+        sleep(block_time()).await;
         match turn % 8 {
             0 => recorder.fork(rng.random_range(1..=3), rng.random_range(1..=3)),
             _ => recorder.fork(0, 1),
@@ -147,7 +147,7 @@ impl Client {
                 }
             };
             // A reorg loses its transactions.
-            match timeout(10 * BLOCK_TIME, mined).await {
+            match timeout(10 * block_time(), mined).await {
                 Ok(Some(block)) => {
                     let call = vec![("eth_call", json!([{}, "latest"]))];
                     self.read(serial as usize % 2, Wanted::Written(block), call).await;

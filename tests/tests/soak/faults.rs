@@ -11,6 +11,7 @@ use sapwood_tests::{Answer, Process};
 use tokio::time::{Instant, sleep};
 
 use crate::{
+    block_time,
     cluster::{Cluster, FINALITY, Role, Way},
     executed::Executed,
     history::{Period, Recorder},
@@ -211,7 +212,7 @@ pub(crate) async fn deal(
         }
         sleep(Duration::from_millis(100)).await;
     }
-    let time = Duration::from_millis(rng.random_range(3000..6000));
+    let time = Duration::from_millis(rng.random_range(3000..6000)).max(3 * block_time());
     match blow {
         [Fault::ReorgBelowFinality] => sleep(time).await,
         _ => executed.exercise(time).await,

@@ -3,6 +3,7 @@
 //!
 //! `SOAK_SECONDS` repeats the whole list of faults for that long; without it a short list runs once.
 //! `SOAK_SEED` orders them, and `SOAK_ONLY` keeps those whose name holds that text.
+//! `SOAK_BLOCK_MS` is the time between the first chain's blocks.
 
 mod clients;
 mod cluster;
@@ -27,6 +28,10 @@ fn number(name: &str) -> Option<u64> {
     env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is no number")))
 }
 
+fn block_time() -> Duration {
+    Duration::from_millis(number("SOAK_BLOCK_MS").unwrap_or(300))
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn the_nine_guarantees_hold_under_faults() {
     faults::survive_full_disks();
@@ -48,7 +53,7 @@ async fn the_nine_guarantees_hold_under_faults() {
         faults.shuffle(&mut rng);
         for fault in &faults {
             faults::deal(fault, &mut cluster, &mut executed, &recorder, &mut rng).await;
-            usage.sample(cluster.processes().chain(executed.processes()));
+            usage.sample(cluster.processes().chain(executed.processes())).await;
             assert!(clients.try_join_next().is_none(), "a client has failed");
             if length.is_some() && Instant::now() > end {
                 break 'rounds;

@@ -6,44 +6,64 @@ use sapwood_tests::Sapwood;
 
 /// A life of fewer faults than this is mostly the filling of caches, and is not judged.
 const LONG_LIFE: usize = 80;
+/// Fewer samples than this, as a leader or as a standby, have no medians worth comparing.
+const LONG_TERM: usize = 12;
 
-/// By role and process id: its own resident MB, mapped files aside, and its descriptors.
+struct Sample {
+    /// Its own resident memory, mapped files aside.
+    mb: u64,
+    descriptors: u64,
+    standby: bool,
+}
+
+/// By role and process id.
 #[derive(Default)]
-pub(crate) struct Usage(BTreeMap<(String, u32), Vec<[u64; 2]>>);
+pub(crate) struct Usage(BTreeMap<(String, u32), Vec<Sample>>);
 
 impl Usage {
-    pub(crate) fn sample<'a>(&mut self, processes: impl Iterator<Item = (String, &'a Sapwood)>) {
+    pub(crate) async fn sample<'a>(
+        &mut self,
+        processes: impl Iterator<Item = (String, &'a Sapwood)>,
+    ) {
         for (name, process) in processes {
-            let files = fs::read_dir(format!("/proc/{}/fd", process.pid())).unwrap().count();
-            let sample = [process.memory_mb("RssAnon") as u64, files as u64];
+            let folder = format!("/proc/{}/fd", process.pid());
+            let sample = Sample {
+                mb: process.memory_mb("RssAnon") as u64,
+                descriptors: fs::read_dir(folder).unwrap().count() as u64,
+                standby: process.status().await.roles.first().is_some_and(|role| role.standby),
+            };
             self.0.entry((name, process.pid())).or_default().push(sample);
         }
     }
 
-    /// Prints each long life's median in each quarter, and holds the last against the first half.
     pub(crate) fn judge(&self, is_long: bool) -> Vec<String> {
-        let judged = self.0.values().filter(|life| life.len() >= LONG_LIFE).count();
+        let lives: Vec<_> = self.0.iter().filter(|(_, life)| life.len() >= LONG_LIFE).collect();
+        let judged = lives.len();
         assert!(!is_long || judged >= 7, "only {judged} processes lived long enough to be judged");
         let mut breaches = Vec::new();
-        for ((name, _), samples) in self.0.iter().filter(|(_, life)| life.len() >= LONG_LIFE) {
-            for (column, (unit, slack)) in [("MB", 4), ("descriptors", 16)].into_iter().enumerate()
-            {
-                let median = |quarter: &[[u64; 2]]| {
-                    let mut values: Vec<_> = quarter.iter().map(|sample| sample[column]).collect();
-                    values.sort_unstable();
-                    values[values.len() / 2]
-                };
-                let quarters: Vec<_> =
-                    samples.chunks(samples.len().div_ceil(4)).map(median).collect();
-                println!("{name}: {quarters:?} {unit}");
-                // A leader has many more descriptors than a standby, and the two change places.
-                let early = samples[..samples.len() / 2].iter().map(|sample| sample[column]);
-                let base = if unit == "MB" { quarters[1] } else { early.max().unwrap() };
-                if quarters[3] > base * 9 / 8 + slack {
-                    breaches.push(format!("{name} keeps growing: {quarters:?} {unit}"));
+        for ((name, _), life) in lives {
+            breaches.extend(growth(name, life.iter().map(|sample| sample.mb).collect(), "MB", 4));
+            // A leader has many more descriptors than a standby, and the two change places.
+            for (standby, unit) in [(false, "descriptors"), (true, "descriptors as a standby")] {
+                let term = life.iter().filter(|sample| sample.standby == standby);
+                let counts: Vec<_> = term.map(|sample| sample.descriptors).collect();
+                if counts.len() >= LONG_TERM {
+                    breaches.extend(growth(name, counts, unit, 16));
                 }
             }
         }
         breaches
     }
+}
+
+/// Prints each quarter's median, and holds the last against the second.
+fn growth(name: &str, mut values: Vec<u64>, unit: &str, slack: u64) -> Option<String> {
+    let count = values.len();
+    let quarters = [0, 1, 2, 3].map(|index| {
+        let quarter = &mut values[count * index / 4..count * (index + 1) / 4];
+        *quarter.select_nth_unstable(quarter.len() / 2).1
+    });
+    println!("{name}: {quarters:?} {unit}");
+    let grows = quarters[3] > quarters[1] * 9 / 8 + slack;
+    grows.then(|| format!("{name} keeps growing: {quarters:?} {unit}"))
 }
