@@ -2,7 +2,7 @@
 
 use alloy_primitives::{B256, Bytes as HexBytes, keccak256};
 use alloy_rlp::Header;
-use sapwood_upstream::{ErrorKind, Reply, TransportError};
+use sapwood_upstream::{Reply, TransportError};
 
 use super::{Answer, Detour, Next, Outcome, Pin, Query, Served, detour, lookup, onward};
 use crate::{
@@ -16,6 +16,8 @@ const PRIVATE: &[&str] = &["eth_send*", "eth_cancel*", "eth_callBundle", "mev_*"
 const PRECIOUS: &[&str] = &["eth_send*", "eth_cancel*", "mev_send*"];
 /// How nodes say that they have this very transaction.
 const KNOWN: [&str; 4] = ["already known", "alreadyknown", "known transaction", "already imported"];
+/// The codes with which a relay refuses a method: not found, not allowed, not supported.
+const NOT_OFFERED: [i64; 3] = [-32601, -32600, -32004];
 const BLOB_TYPE: u8 = 3;
 
 pub(super) fn submit<S: Next<Query>>(mut query: Query, next: S) -> Detour<S::Future> {
@@ -88,7 +90,7 @@ async fn is_known(sent: Query, hash: B256, next: impl Next<Query>) -> Result<boo
         Err(error) => return unknown(error.to_string()),
     };
     match &answer.reply {
-        Reply::Error(error) if error.kind() != ErrorKind::NoMethod => {
+        Reply::Error(error) if !NOT_OFFERED.contains(&error.code) => {
             unknown(format!("its lookup failed with code {}", error.code))
         }
         _ => Ok(answer.result().is_some()),

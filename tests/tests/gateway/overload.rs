@@ -124,12 +124,12 @@ async fn a_transaction_that_an_overloaded_relay_cannot_look_up_is_not_called_too
     const SEND: &str = "eth_sendRawTransaction";
     let node = ScriptedNode::start(10).await;
     let relay = node.node().await;
-    let flags = ["--max-backend-calls=1", "--queue-wait-ms=2000", "--timeout-ms=600000"];
+    let flags = ["--max-backend-calls=1", "--queue-wait-ms=6000", "--timeout-ms=600000"];
     let sapwood = crate::up(&[("--upstream", &node), ("--send-to", &relay)], &flags).await;
     let (rpc, released) = (sapwood.rpc(), CancellationToken::new());
     let held = released.clone();
     relay.on(SEND, move |call| match call.params[0] == "0x01" {
-        true => Answer::error(-32000, "nonce too low").after(Duration::from_secs(1)),
+        true => Answer::error(-32000, "nonce too low").after(Duration::from_secs(3)),
         false => Answer::normal().until(held.clone().cancelled_owned()),
     });
     // The second takes the relay's one slot as the first leaves it, ahead of the lookup.

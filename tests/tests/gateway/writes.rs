@@ -62,6 +62,8 @@ async fn nonce_too_low_is_passed_on_only_if_the_node_that_said_so_lacks_the_tran
     state.on(LOOKUP, |_| Answer::http(Response::builder().status(403).body("").unwrap()));
     assert_error(&rpc.error(SEND, json!(["0x01"])).await, -32000, "nonce too low");
     crate::probed(&sapwood, 2).await;
+    state.on(LOOKUP, |_| Answer::error(-32600, "method not allowed"));
+    assert_error(&rpc.error(SEND, json!(["0x05"])).await, -32000, "nonce too low");
     state.on(LOOKUP, |_| Answer::error(-32000, "transaction indexing is in progress"));
     assert_error(&rpc.error(SEND, json!(["0x04"])).await, -32603, "unknown");
     state.on(LOOKUP, |_| Answer::hang_up());
