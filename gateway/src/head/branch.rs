@@ -7,7 +7,6 @@ use sapwood_chain::{BlockId, BlockRef, Chain, PlanError, Violation, depth_for};
 use sapwood_upstream::{BlockQuery, QueryError};
 use tokio::time::timeout;
 
-use super::voters::most_contradict;
 use crate::{backend::Backend, state::ChainState};
 
 /// How many blocks are fetched when the chain starts afresh.
@@ -60,8 +59,11 @@ pub(super) async fn agree(
     })
 }
 
-/// Makes the agreed block the head, fetching what links it.
-pub(super) async fn adopt(state: &ChainState, agreed: &Agreed) -> Result<(), QueryError> {
+/// Makes the agreed block the head, fetching what links it, unless it contradicts finality.
+pub(super) async fn adopt(
+    state: &ChainState,
+    agreed: &Agreed,
+) -> Result<Option<Violation>, QueryError> {
     let Agreed { block, holders } = agreed;
     let held: Vec<_> = holders.iter().map(|backend| (backend.id(), block.id())).collect();
     let source = &holders[0];
@@ -71,32 +73,24 @@ pub(super) async fn adopt(state: &ChainState, agreed: &Agreed) -> Result<(), Que
     loop {
         let branch = ancestry(source, *block, count).await?;
         match state.track(&held, |tracker| tracker.follow(&branch)) {
-            Ok(()) => return Ok(()),
-            Err(PlanError::Violation(violation)) => return halt(state, violation),
+            Ok(()) => return Ok(None),
+            Err(PlanError::Violation(violation)) => return Ok(Some(violation)),
             Err(_) if branch.len() as u64 != count => return Err(moved()),
             Err(_) if gap.is_some_and(|gap| gap > FIRST_BLOCKS) => {
                 if let Some(finalized) = view.and_then(|view| view.chain.finalized()) {
                     let asked = source.client.block(BlockQuery::Number(finalized.number)).await?;
                     let conflicting = asked.ok_or_else(moved)?.id();
                     if conflicting != finalized {
-                        return halt(state, Violation { finalized, conflicting });
+                        return Ok(Some(Violation { finalized, conflicting }));
                     }
                 }
                 let chain = Chain::from_blocks(&branch).ok().flatten().ok_or_else(moved)?;
                 state.track(&held, |tracker| tracker.leap(chain));
-                return Ok(());
+                return Ok(None);
             }
             Err(_) => count = (count * 4).min(block.number + 1),
         }
     }
-}
-
-fn halt(state: &ChainState, violation: Violation) -> Result<(), QueryError> {
-    if !most_contradict(state, violation.finalized.number) {
-        return Err(QueryError::Unexpected(format!("{violation}, but most backends disagree")));
-    }
-    state.halt_for(violation);
-    Ok(())
 }
 
 /// `tip` and the ancestors that `source` has, `count` blocks at most, ascending.

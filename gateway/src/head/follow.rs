@@ -6,12 +6,12 @@ use std::{
     time::Duration,
 };
 
-use sapwood_chain::BlockId;
+use sapwood_chain::{BlockId, Chain, Violation};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    branch,
-    voters::{Election, has_forked},
+    branch::{self, Agreed},
+    voters::{Election, has_forked, most_contradict},
 };
 use crate::{backend::Backend, state::ChainState};
 
@@ -63,6 +63,8 @@ struct Follower {
     /// The bare number last seen, and the backends' height at that time.
     number_seen: Option<(u64, u64)>,
     finality_asked: Option<Instant>,
+    /// The last head that was found to contradict finality, so that it is not traced again.
+    violating: Option<(BlockId, Violation)>,
 }
 
 pub(crate) async fn run(state: Arc<ChainState>) {
@@ -78,6 +80,7 @@ pub(crate) async fn run(state: Arc<ChainState>) {
         holders: Vec::new(),
         number_seen: None,
         finality_asked: None,
+        violating: None,
     };
     loop {
         changes.mark_unchanged();
@@ -133,13 +136,7 @@ impl Follower {
                     && !self.forked(&voters).is_empty())
             && let Some(agreed) = branch::agree(&voters, number, chain).await
         {
-            match branch::adopt(&state, &agreed).await {
-                Ok(()) => self.note_holders(&voters),
-                Err(error) => {
-                    let block = agreed.block;
-                    tracing::debug!(chain = %state.key, "cannot follow block {block}: {error}");
-                }
-            }
+            self.move_to(&agreed, chain.and_then(Chain::finalized), &voters).await;
         }
         if number.is_some() {
             self.track_finality(&voters).await;
@@ -151,6 +148,32 @@ impl Follower {
         let probed = state.backends.load().iter().all(|backend| backend.is_settled());
         if !ready && (probed || !starting) {
             state.track(&[], |tracker| tracker.open());
+        }
+    }
+
+    /// Follows the agreed block, or halts the chain if it and most backends contradict finality.
+    async fn move_to(
+        &mut self,
+        agreed: &Agreed,
+        finalized: Option<BlockId>,
+        voters: &[Arc<Backend>],
+    ) {
+        let (state, block) = (self.state.clone(), agreed.block.id());
+        let outcome = match self.violating {
+            Some((head, found)) if head == block && Some(found.finalized) == finalized => {
+                Ok(Some(found))
+            }
+            _ => branch::adopt(&state, agreed).await,
+        };
+        match outcome {
+            Ok(None) => self.note_holders(voters),
+            Ok(Some(found)) if most_contradict(&state, found.finalized.number) => {
+                state.halt_for(found)
+            }
+            Ok(Some(found)) => self.violating = Some((block, found)),
+            Err(error) => {
+                tracing::debug!(chain = %state.key, "cannot follow block {block}: {error}")
+            }
         }
     }
 

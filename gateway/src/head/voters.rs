@@ -66,8 +66,8 @@ fn electorate(state: &ChainState) -> Vec<Arc<Backend>> {
 /// Whether more backends contradict the final block at this height than carry it. Those that are
 /// stuck count too, as a halt is not undone. Query nodes only echo what was published.
 pub(super) fn most_contradict(state: &ChainState, finalized: u64) -> bool {
-    let (echoes, own): (Vec<_>, Vec<_>) = (electorate(state).into_iter())
-        .partition(|backend| backend.status().kind == Some(NodeKind::Sapwood));
+    let (own, echoes): (Vec<_>, Vec<_>) = (electorate(state).into_iter())
+        .partition(|backend| backend.status().kind == Some(NodeKind::Ordinary));
     let witnesses = if own.is_empty() { echoes } else { own };
     let all: Vec<_> = witnesses.iter().filter_map(|one| Standing::of(one)).collect();
     let contradicting = all.iter().filter(|one| one.has_forked(Some(finalized))).count();
@@ -99,10 +99,11 @@ impl Election {
                 || now.saturating_duration_since(one.moved_at) < STALL
         };
         let awaited = self.awaited(&standings, tip);
-        // One that has the same head as a live one is no more stuck than that one is.
+        // One that has the same head as a live one is no more stuck than that one is. And while
+        // some are waited for, so are their rivals.
         all.retain(|(_, one)| {
             standings.iter().any(|other| other.head == one.head && is_live(other))
-                || !one.has_forked(tip) && Some(one.head.number) == awaited
+                || awaited.is_some_and(|top| one.head.number >= top)
         });
         all.into_iter().map(|(voter, _)| voter).collect()
     }
@@ -123,7 +124,7 @@ impl Election {
     }
 }
 
-/// Leaves out those that are well behind half of the others, or behind a tip that another holds.
+/// Leaves out those that are well behind half of the others, or behind what another holds of the chain.
 /// The length of another branch puts nobody behind.
 fn drop_laggards<T>(all: &mut Vec<(T, Standing)>, tip: Option<u64>) {
     let height = |one: &Standing| match tip {
@@ -133,9 +134,9 @@ fn drop_laggards<T>(all: &mut Vec<(T, Standing)>, tip: Option<u64>) {
     let mut heights: Vec<_> = all.iter().map(|(_, one)| height(one)).collect();
     heights.sort_unstable();
     let median = heights.get(heights.len() / 2).copied();
-    let held_tip = tip.filter(|_| all.iter().any(|(_, one)| one.held == tip));
+    let most_held = all.iter().filter_map(|(_, one)| one.held).max();
     all.retain(|(_, one)| {
-        let mark = median.max(held_tip.filter(|_| !one.has_forked(tip)));
+        let mark = median.max(most_held.filter(|_| !one.has_forked(tip)));
         Some(one.head.number.saturating_add(LAG)) >= mark
     });
 }
@@ -197,6 +198,12 @@ mod tests {
         assert_eq!(at(&[(TIP, None, 8), (101, None, 9)]), [0, 1]);
         assert_eq!(at(&[(TIP, None, 0), (20, None, 10), (30, None, 10)]), [0]);
         assert_eq!(at(&[(TIP, None, 10), (110, None, 10), (110, None, 10)]), [1, 2]);
+        assert_eq!(
+            at(&[(50, None, 0), (50, None, 10), (TIP, Some(99), 10)]),
+            [2],
+            "in a reorg too"
+        );
+        assert_eq!(at(&[(TIP, None, 0), (108, Some(90), 1), (109, Some(90), 2)]), [0, 1, 2]);
         // Two have gone over to a shorter branch.
         assert_eq!(at(&[(TIP, None, 0), (92, Some(90), 9), (92, Some(90), 9)]), [0, 1, 2]);
     }

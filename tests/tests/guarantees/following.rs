@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sapwood_chain::BlockRef;
-use sapwood_tests::{Launch, Sapwood, ScriptedNode, eventually};
+use sapwood_tests::{Answer, Launch, Sapwood, ScriptedNode, eventually};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -116,8 +116,29 @@ async fn one_backend_of_three_cannot_halt_the_chain_though_it_alone_moves() {
         sleep(Duration::from_secs(1)).await;
         astray = node.side_branch(astray, 1);
     }
+    stray.clear_calls();
     keeps_to(&gateway, &node, &[node.head()]).await;
+    let traced = stray.calls_to("eth_getBlockByNumber");
+    assert!(traced.iter().filter(|call| call.params[0] == "0x11").count() <= 4, "{traced:?}");
 
     second.stay_at(astray);
     eventually("the halt", async || gateway.status().await.halt).await;
+}
+
+#[tokio::test]
+async fn a_query_node_that_echoes_the_old_branch_does_not_prevent_a_halt() {
+    let node = ScriptedNode::start(20).await;
+    let leafage = node.node().await;
+    leafage.on("getLatestBlock", |_| Answer::result(json!({ "height": 20 })));
+    leafage.on("eth_gasPrice", |_| Answer::error(-32601, "method not found"));
+    leafage.stay_at(node.head());
+    let gateway = lone_gateway(&[&node, &leafage]).flag("--finality-depth", "4").start().await;
+    eventually("finality", async || gateway.status().await.finalized).await;
+    node.fork(10, 12);
+    eventually("the halt", async || {
+        node.extend(1);
+        sleep(Duration::from_millis(500)).await;
+        gateway.status().await.halt
+    })
+    .await;
 }
