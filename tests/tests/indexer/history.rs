@@ -127,6 +127,12 @@ async fn a_reorg_below_the_watermark_halts_until_the_chain_is_recovered() {
     let before = segment_names(&sapwood);
     node.fork(10, 12);
     eventually_eq("the halt", Health::Halted, async || sapwood.status().await.health()).await;
+    // The gateway, which seldom polls, then serves the old branch for a while after the recovery.
+    let heard = tokio::time::Instant::now() + std::time::Duration::from_secs(4);
+    node.on("eth_getBlockByNumber", move |call| match call.params[0] == "latest" {
+        true => Answer::normal().until(tokio::time::sleep_until(heard)),
+        false => Answer::normal(),
+    });
     let refusal = eventually("a refusal", async || {
         client(&sapwood).list_logs(ListLogsRequest::default()).await.err()
     });

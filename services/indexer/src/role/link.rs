@@ -74,6 +74,9 @@ impl Role {
             } else if theirs != ours {
                 ensure!(theirs.number == ours.number, "the gateway is behind, at block {head}");
                 bail!(Violation { finalized: ours, conflicting: theirs });
+            } else if recovered {
+                // The old branch is served, with nothing final, until the new one is confirmed.
+                ensure!(finalized.is_some(), "no block has become final since the recovery");
             }
         }
         if recovered {
