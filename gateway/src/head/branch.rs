@@ -19,27 +19,39 @@ pub(super) struct Agreed {
     pub(super) holders: Vec<Arc<Backend>>,
 }
 
+impl Agreed {
+    /// The height up to which its branch is the chain's.
+    fn kept(&self) -> Option<u64> {
+        self.holders.iter().filter_map(|holder| Some(holder.status().held?.number)).max()
+    }
+}
+
 /// The block at this height on most of the voters that have one. A tie goes to the current branch,
-/// or else to the one that keeps most of it.
+/// or else to the one that keeps most of it. A reorg must also outnumber the voters that should
+/// have a block and give none: they may just have gone over to a shorter branch.
 pub(super) async fn agree(
     voters: &[Arc<Backend>],
     number: u64,
     current: Option<&Chain>,
 ) -> Option<Agreed> {
     let ask = |voter: Arc<Backend>| async move {
-        let block = match voter.status().latest.filter(|latest| latest.number == number) {
-            Some(latest) => latest,
-            None => timeout(VOTE_TIMEOUT, voter.client.block(BlockQuery::Number(number)))
-                .await
-                .ok()?
-                .ok()??,
+        let latest = voter.status().latest;
+        let block = match latest.filter(|latest| latest.number == number) {
+            Some(latest) => Some(latest),
+            None => {
+                let asking = timeout(VOTE_TIMEOUT, voter.client.block(BlockQuery::Number(number)));
+                asking.await.ok().and_then(Result::ok).flatten()
+            }
         };
-        Some((block, voter))
+        (block, voter, latest.is_some_and(|latest| latest.number >= number))
     };
     let mut votes: stream::FuturesUnordered<_> = voters.iter().cloned().map(ask).collect();
-    let mut tally: Vec<Agreed> = Vec::new();
-    while let Some(vote) = votes.next().await {
-        let Some((block, voter)) = vote else { continue };
+    let (mut tally, mut absent) = (Vec::<Agreed>::new(), 0);
+    while let Some((block, voter, was_expected)) = votes.next().await {
+        let Some(block) = block else {
+            absent += usize::from(was_expected);
+            continue;
+        };
         match tally.iter_mut().find(|agreed| agreed.block == block) {
             Some(agreed) => agreed.holders.push(voter),
             None => tally.push(Agreed { block, holders: vec![voter] }),
@@ -53,10 +65,11 @@ pub(super) async fn agree(
             chain.contains(block.id()) || block.parent() == Some(chain.tip().id())
         })
     };
-    tally.into_iter().max_by_key(|Agreed { block, holders }| {
-        let kept = holders.iter().filter_map(|holder| Some(holder.status().held?.number)).max();
-        (holders.len(), on_branch(block), kept)
-    })
+    let weight = |agreed: &Agreed| (agreed.holders.len(), on_branch(&agreed.block), agreed.kept());
+    let winner = tally.into_iter().max_by_key(weight)?;
+    let extends =
+        on_branch(&winner.block) || winner.kept() >= current.map(|chain| chain.tip().number);
+    (extends || winner.holders.len() > absent).then_some(winner)
 }
 
 /// Makes the agreed block the head, fetching what links it, unless it contradicts finality.

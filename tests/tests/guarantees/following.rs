@@ -66,6 +66,29 @@ async fn a_tied_vote_goes_to_the_branch_that_keeps_most_of_the_chain() {
     gateway.rpc().reaches(head).await;
 }
 
+/// So it is just after a reorg to a shorter branch, before their heads are polled again.
+#[tokio::test]
+async fn a_stray_does_not_win_because_the_others_have_no_block_at_its_height() {
+    let node = ScriptedNode::start(20).await;
+    let (second, stray) = (node.node().await, node.node().await);
+    let gateway = lone_gateway(&[&node, &second, &stray]).start().await;
+    let old = node.extend(1);
+    gateway.rpc().reaches(old).await;
+    for honest in [&node, &second] {
+        honest.on("eth_getBlockByNumber", |call| match call.params[0] == "0x17" {
+            true => Answer::result(json!(null)),
+            false => Answer::normal(),
+        });
+    }
+    stray.stay_at(node.side_branch(node.block(18), 5));
+    sleep(Duration::from_secs(1)).await;
+    let head = node.extend(4);
+    keeps_to(&gateway, &node, &[old, head]).await;
+    node.behave();
+    second.behave();
+    gateway.rpc().reaches(head).await;
+}
+
 #[tokio::test]
 async fn a_burst_of_confirmed_blocks_between_two_polls_does_not_leave_the_say_to_a_stray() {
     let node = ScriptedNode::start(20).await;
