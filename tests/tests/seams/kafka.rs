@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use rdkafka::{
     ClientConfig, Offset, TopicPartitionList,
     admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
@@ -10,7 +10,7 @@ use rdkafka::{
     producer::{BaseProducer, BaseRecord, Producer},
 };
 use sapwood_mesh::{Error, KafkaConfig, Mesh, SeamsConfig, Tls};
-use sapwood_tests::{Certs, Kafka, PASSWORD, PATIENCE, eventually, within};
+use sapwood_tests::{Certs, Kafka, Link, PASSWORD, PATIENCE, eventually, within};
 
 use crate::{
     Side, is_unavailable,
@@ -67,9 +67,14 @@ async fn kafka_conforms_over_tls_with_credentials() {
         is_unavailable(tail, cause);
     };
     let stranger = Certs::generate();
-    let wrong = login(&format!("not-{PASSWORD}"));
+    let wrong = KafkaConfig { credentials: login(&format!("not-{PASSWORD}")), ..sasl.clone() };
+    let slow = Link::to(kafka.sasl_brokers().parse().unwrap()).await;
+    slow.blackhole();
+    let slowly = KafkaConfig { brokers: vec![slow.addr().to_string()], ..wrong.clone() };
     tokio::join!(
-        is_turned_away(KafkaConfig { credentials: wrong, ..sasl.clone() }, "Authentication failed"),
+        is_turned_away(wrong, "Authentication failed"),
+        is_turned_away(slowly, "Authentication failed"),
+        tokio::time::sleep(Duration::from_secs(4)).then(|()| slow.heal()),
         is_turned_away(KafkaConfig { tls: trusting(&stranger), ..sasl.clone() }, "certificate"),
     );
 }

@@ -63,7 +63,7 @@ impl<'a> Reader<'a> {
             ("queued.max.messages.kbytes", "4096"),
         ])?;
         let reader = Self { topic, consumer };
-        topic.prepare(reader.consumer.client(), |error| reader.explain(error))?;
+        topic.prepare(reader.consumer.client(), || reader.glance())?;
         Ok(reader)
     }
 
@@ -175,8 +175,13 @@ impl<'a> Reader<'a> {
         Error::Expired { log: self.topic.name.clone(), offset, oldest }
     }
 
+    /// Serves one report. It may drop a record, so it is not for a reader that goes on reading.
+    fn glance(&self) {
+        self.consumer.poll(Duration::ZERO);
+    }
+
     fn explain(&self, error: impl Display) -> Error {
-        while let Some(Err(_)) = self.consumer.poll(SETTLE_PAUSE) {}
+        self.consumer.context().catch_up(|| self.glance());
         self.consumer.context().explain(error)
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rdkafka::{
     admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
     client::Client,
-    error::{KafkaError, KafkaResult, RDKafkaErrorCode},
+    error::{KafkaResult, RDKafkaErrorCode},
 };
 
 use super::{
@@ -36,16 +36,22 @@ impl Topic {
     }
 
     /// Creates the topic if it is missing, and waits until `client` knows its partition's leader.
-    /// `explain` turns the client's failure into an error.
-    pub(super) fn prepare(
-        &self,
-        client: &Client<Context>,
-        explain: impl Fn(KafkaError) -> Error,
-    ) -> Result<()> {
+    /// `poll` serves one of the client's reports.
+    pub(super) fn prepare(&self, client: &Client<Context>, poll: impl Fn()) -> Result<()> {
         let (name, deadline) = (&self.name, Instant::now() + TIMEOUT);
         let mut created = false;
         while Instant::now() < deadline {
-            let metadata = client.fetch_metadata(Some(name), METADATA_TIMEOUT).map_err(&explain)?;
+            let metadata = match client.fetch_metadata(Some(name), METADATA_TIMEOUT) {
+                Ok(metadata) => metadata,
+                Err(error) if client.context().catch_up(&poll) || Instant::now() >= deadline => {
+                    return Err(client.context().explain(error));
+                }
+                // Nothing has gone wrong yet: a busy broker's handshake can take this long.
+                Err(_) => {
+                    std::thread::sleep(PAUSE);
+                    continue;
+                }
+            };
             let Some(topic) = metadata.topics().first() else { break };
             match (topic.error().map(RDKafkaErrorCode::from), topic.partitions()) {
                 (None, [only]) if only.leader() >= 0 => return Ok(()),

@@ -62,7 +62,7 @@ impl<'a> Writer<'a> {
             settings.extend([("transactional.id", &*id), ("transaction.timeout.ms", &timeout)]);
         }
         let mut writer = Self { topic, producer: topic.cluster.client(&settings)?, end: 0 };
-        topic.prepare(writer.producer.client(), |error| writer.explain(error))?;
+        topic.prepare(writer.producer.client(), || writer.producer.poll(Duration::ZERO))?;
         if given_up() {
             return Err(unavailable("nobody waits for this writer"));
         }
@@ -151,7 +151,7 @@ impl<'a> Writer<'a> {
 
     fn explain(&self, error: KafkaError) -> Error {
         use RDKafkaErrorCode::*;
-        self.producer.poll(POLL * 5);
+        self.producer.context().catch_up(|| self.producer.poll(Duration::ZERO));
         let fatal = self.producer.client().fatal_error().map(|(code, _)| code);
         match fatal.or(error.rdkafka_error_code()) {
             Some(Fenced | ProducerFenced | InvalidProducerEpoch) => self.fenced(),
