@@ -50,7 +50,7 @@ pub(super) struct Query {
     pub(super) pin: Pin,
     /// The only backends to ask, in place of the chain's.
     pub(super) only: Option<Arc<Vec<Arc<Backend>>>>,
-    /// It sends a transaction or asks what became of one, and is the last to be shed.
+    /// It asks what became of a sent transaction, and is as late to be shed as the sending.
     pub(super) precious: bool,
 }
 

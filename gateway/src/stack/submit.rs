@@ -12,8 +12,6 @@ use crate::{
 
 /// What goes to the relays alone, when there are any.
 const PRIVATE: &[&str] = &["eth_send*", "eth_cancel*", "eth_callBundle", "mev_*"];
-/// What sends or withdraws a transaction, and is the last to be shed.
-const PRECIOUS: &[&str] = &["eth_send*", "eth_cancel*", "mev_send*"];
 /// How nodes say that they have this very transaction.
 const KNOWN: [&str; 4] = ["already known", "alreadyknown", "known transaction", "already imported"];
 /// The codes with which a relay refuses a method: not found, not allowed, not supported.
@@ -25,7 +23,6 @@ pub(super) fn submit<S: Next<Query>>(mut query: Query, next: S) -> Detour<S::Fut
     if !relays.is_empty() && matches_any(PRIVATE, query.method.name()) {
         (query.only, query.client.pool) = (Some(relays.clone()), None);
     }
-    query.precious |= matches_any(PRECIOUS, query.method.name());
     match query.method.spec.route {
         Route::Send => detour(send(query, next)),
         _ => onward(query, next),

@@ -7,7 +7,10 @@ use sapwood_upstream::{
 use tokio::time::Instant;
 
 use super::{Answer, Attempt, Outcome, Served};
-use crate::{backend::Patience, error::Error};
+use crate::{backend::Patience, error::Error, rpc::matches_any};
+
+/// What sends or withdraws a transaction, and is the last to be shed.
+const PRECIOUS: &[&str] = &["eth_send*", "eth_cancel*", "mev_send*"];
 
 pub(super) async fn send(attempt: Attempt) -> Outcome {
     let Attempt { query, backend, cause } = &attempt;
@@ -21,7 +24,8 @@ pub(super) async fn send(attempt: Attempt) -> Outcome {
     let patience = || {
         let config = query.chain().config.load();
         let overload = config.queue_wait.min(config.timeout / 2);
-        Patience { overload, own: attempt.time_limit() / 2, precious: query.precious }
+        let precious = query.precious || matches_any(PRECIOUS, query.method.name());
+        Patience { overload, own: attempt.time_limit() / 2, precious }
     };
     let Some(_slot) = backend.slots.take_within(patience).await else {
         backend.metrics.shed.inc();

@@ -2,9 +2,13 @@
 
 use std::{future::pending, time::Duration};
 
+use futures::future::join_all;
 use sapwood_tests::{Answer, Rpc, Sapwood, ScriptedNode, eventually};
 use serde_json::{Value, json};
-use tokio::{task::JoinSet, time::interval};
+use tokio::{
+    task::JoinSet,
+    time::{interval, sleep},
+};
 use tokio_util::sync::CancellationToken;
 
 /// With eight calls at a time, the backend answers twenty a second.
@@ -36,7 +40,7 @@ async fn ten_times_the_capacity_is_shed_with_clear_errors_and_leaves_no_backlog(
     }
     assert_eq!(node.calls_to("eth_call").len(), answered.len());
 
-    let again = futures::future::join_all((1000..1016).map(call)).await;
+    let again = join_all((1000..1016).map(call)).await;
     assert!(again.iter().all(|reply| reply.json()["result"].is_string()));
 }
 
@@ -116,6 +120,33 @@ async fn a_shed_call_is_not_called_impossible_because_another_backend_cannot_ans
         error = probe => crate::assert_error(&error, -32005, "too many calls"),
     }
     assert_eq!(other.calls_to("eth_createAccessList").len(), 1);
+}
+
+#[tokio::test]
+async fn a_bundle_keeps_its_place_in_the_queue_when_reads_are_shed() {
+    let node = ScriptedNode::start(10).await;
+    let flags = ["--max-backend-calls=1", "--queue-wait-ms=6000", "--timeout-ms=600000"];
+    let sapwood = crate::up(&[("--upstream", &node)], &flags).await;
+    let (rpc, released) = (sapwood.rpc(), CancellationToken::new());
+    let held = released.clone();
+    node.on("eth_call", move |_| Answer::normal().until(held.clone().cancelled_owned()));
+    node.on("eth_sendBundle", |_| Answer::result("taken"));
+    let queue = async |seconds, method, params| {
+        eventually("a full backend", async || node.calls_to("eth_call").pop()).await;
+        sleep(Duration::from_secs(seconds)).await;
+        rpc.try_call(method, params).await
+    };
+    let reads = async {
+        let read = |seconds| queue(seconds, "eth_call", json!([crate::call(seconds)]));
+        for outcome in join_all([read(0), read(4)]).await {
+            crate::assert_error(&outcome.unwrap_err(), -32005, "too many calls");
+        }
+        sleep(Duration::from_millis(300)).await;
+        released.cancel();
+    };
+    let bundle = queue(4, "eth_sendBundle", json!([{}]));
+    let (_, (), bundle) = tokio::join!(rpc.call("eth_call", json!([{}])), reads, bundle);
+    assert_eq!(bundle.unwrap(), "taken");
 }
 
 /// "Nonce too low" would have the client sign another, though this one may be the one that was mined.
