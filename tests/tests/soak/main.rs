@@ -70,7 +70,6 @@ async fn the_nine_guarantees_hold_under_faults() {
     println!("seed {seed}: {}", history.summary());
     let mut breaches = verdict::judge(&history);
     breaches.append(&mut executed.failures);
-    // Slow blocks make for fewer faults, and so for too few samples.
-    breaches.extend(usage.judge(length >= Some(1800) && block_time() <= Duration::from_secs(1)));
+    breaches.extend(usage.judge(length >= Some(1800)));
     assert!(breaches.is_empty(), "\n{}", breaches.join("\n"));
 }

@@ -39,8 +39,12 @@ impl Usage {
     pub(crate) fn judge(&self, is_long: bool) -> Vec<String> {
         let lives: Vec<_> = self.0.iter().filter(|(_, life)| life.len() >= LONG_LIFE).collect();
         let judged = lives.len();
-        assert!(!is_long || judged >= 7, "only {judged} processes lived long enough to be judged");
         let mut breaches = Vec::new();
+        if is_long && judged < 7 {
+            breaches.push(format!(
+                "only {judged} processes outlived {LONG_LIFE} faults: raise SOAK_SECONDS"
+            ));
+        }
         for ((name, _), life) in lives {
             breaches.extend(growth(name, life.iter().map(|sample| sample.mb).collect(), "MB", 4));
             // A leader has many more descriptors than a standby, and the two change places.
