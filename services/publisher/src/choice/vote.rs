@@ -14,6 +14,9 @@ use super::{
     source::{Contact, Source},
 };
 
+/// An upstream, and the move to its head.
+type Vote<'a> = (&'a Source, &'a Plan);
+
 impl ForkChoice {
     /// What to do with `chain`, given the heads that [`Self::link`] has placed.
     pub(crate) fn decide(&mut self, chain: &Chain, now: Instant) -> Step {
@@ -60,7 +63,7 @@ impl ForkChoice {
 
     /// The lowest fork that wins its vote.
     fn reorg(&self, chain: &Chain, now: Instant) -> Option<&Plan> {
-        let mut forks: Vec<Vec<(&Source, &Plan)>> = Vec::new();
+        let mut forks: Vec<Vec<Vote>> = Vec::new();
         for source in self.sources.iter().filter(|source| self.has_vote(source, now)) {
             let Position::Forked(plan) = &source.position else { continue };
             match forks.iter_mut().find(|fork| fork[0].1.added[0] == plan.added[0]) {
@@ -69,11 +72,13 @@ impl ForkChoice {
             }
         }
         forks.sort_by_key(|fork| (fork[0].1.added[0].number, Reverse(fork.len())));
-        let winner = forks.into_iter().find(|fork| self.wins(fork, chain, now))?;
+        let forked = forks.concat();
+        let winner = forks.into_iter().find(|fork| self.wins(fork, &forked, chain, now))?;
         heaviest(winner.into_iter().map(|(_, plan)| plan).collect())
     }
 
-    fn wins(&self, supporters: &[(&Source, &Plan)], chain: &Chain, now: Instant) -> bool {
+    /// `forked` is every voter on any fork.
+    fn wins(&self, supporters: &[Vote], forked: &[Vote], chain: &Chain, now: Instant) -> bool {
         let (split, tip) = (supporters[0].1.added[0].number, chain.tip());
         // An upstream that left the published branch has news, unless it was behind and still is:
         // then it may be replaying a reorg that has since been undone.
@@ -81,7 +86,7 @@ impl ForkChoice {
             let caught_up = plan.added.len() >= plan.dropped.len();
             (source.agreed).is_some_and(|was| was.number >= split && (caught_up || was == tip.id()))
         });
-        let late = |(source, _): &(&Source, &Plan)| {
+        let late = |(source, _): &Vote| {
             let dropped = source.head.and_then(|head| self.dropped.get(&head.hash));
             dropped.is_some_and(|&when| now - when < self.stall_timeout)
         };
@@ -99,10 +104,11 @@ impl ForkChoice {
             }
         };
         let against = self.sources.iter().filter(opposes).count();
-        match news {
-            true => supporters.len() >= against,
-            false => supporters.len() > against && !supporters.iter().all(late),
-        }
+        // Those on other forks have left the published branch too, but they are not for this one.
+        let left = forked.iter().filter(|(source, _)| !opposes(source)).count();
+        let rivals = left - supporters.len();
+        supporters.len() >= against + rivals
+            && (news || supporters.len() > against && !supporters.iter().all(late))
     }
 
     fn has_vote(&self, source: &Source, now: Instant) -> bool {

@@ -29,6 +29,29 @@ fn one_upstream_in_three_cannot_reorg_the_chain() {
 }
 
 #[test]
+fn a_stray_is_not_followed_while_the_others_reorg_one_after_the_other() {
+    for depth in 2..=3 {
+        let mut sim = Sim::at(10, ABC);
+        let (old, stray, new) = (sim.tip(), sim.branch(2, 9), sim.branch(depth, 3));
+        sim.show(&["a"], stray);
+        sim.show(&["b"], new);
+        assert_eq!(sim.tip(), old);
+        sim.show(&["c"], new);
+        assert_eq!(sim.tip(), new);
+    }
+}
+
+#[test]
+fn of_two_upstreams_on_two_forks_one_is_followed() {
+    let mut sim = Sim::at(10, AB);
+    let (deep, shallow) = (sim.branch(3, 4), sim.branch(2, 4));
+    sim.put(&["a"], deep);
+    sim.put(&["b"], shallow);
+    sim.restart(0);
+    assert!([deep, shallow].contains(&sim.tip()));
+}
+
+#[test]
 fn upstreams_at_the_tip_lose_their_say_only_to_a_fork_that_goes_on_growing() {
     let mut sim = Sim::at(10, ABC);
     let (old, new) = (sim.tip(), sim.branch(1, 5));
