@@ -27,8 +27,8 @@ impl Agreed {
 }
 
 /// The block at this height on most of the voters that have one. A tie goes to the current branch,
-/// or else to the one that keeps most of it. A reorg must also outnumber the voters that should
-/// have a block and give none: they may just have gone over to a shorter branch.
+/// or else to the one that keeps most of it. A reorg needs half of the votes, and more than the
+/// voters that should have a block and give none: those may just have gone over to a shorter branch.
 pub(super) async fn agree(
     voters: &[Arc<Backend>],
     number: u64,
@@ -66,10 +66,12 @@ pub(super) async fn agree(
         })
     };
     let weight = |agreed: &Agreed| (agreed.holders.len(), on_branch(&agreed.block), agreed.kept());
+    let cast = absent + tally.iter().map(|agreed| agreed.holders.len()).sum::<usize>();
     let winner = tally.into_iter().max_by_key(weight)?;
-    let extends =
-        on_branch(&winner.block) || winner.kept() >= current.map(|chain| chain.tip().number);
-    (extends || winner.holders.len() > absent).then_some(winner)
+    let tip = current.map(|chain| chain.tip().number);
+    let extends = on_branch(&winner.block) || Some(number) > tip && winner.kept() >= tip;
+    let support = winner.holders.len();
+    (extends || support > absent && support * 2 >= cast).then_some(winner)
 }
 
 /// Makes the agreed block the head, fetching what links it, unless it contradicts finality.

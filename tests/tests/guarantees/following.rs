@@ -89,6 +89,26 @@ async fn a_stray_does_not_win_because_the_others_have_no_block_at_its_height() {
     gateway.rpc().reaches(head).await;
 }
 
+/// So it is when a second reorg comes between the polls of two honest backends.
+#[tokio::test]
+async fn a_stray_does_not_win_a_vote_that_is_split_three_ways() {
+    let node = ScriptedNode::start(20).await;
+    let (second, stray) = (node.node().await, node.node().await);
+    let gateway = lone_gateway(&[&node, &second, &stray]).start().await;
+    gateway.rpc().reaches(node.extend(1)).await;
+    for (backend, kept) in [(&stray, 19), (&second, 10)] {
+        backend.stay_at(node.side_branch(node.block(kept), 24 - kept));
+        sleep(Duration::from_secs(1)).await;
+    }
+    let head = node.fork(11, 14);
+    for _ in 0..40 {
+        assert_eq!(gateway.rpc().call("eth_blockNumber", json!([])).await, "0x15");
+        sleep(Duration::from_millis(100)).await;
+    }
+    second.stay_at(head);
+    gateway.rpc().reaches(head).await;
+}
+
 #[tokio::test]
 async fn a_burst_of_confirmed_blocks_between_two_polls_does_not_leave_the_say_to_a_stray() {
     let node = ScriptedNode::start(20).await;
@@ -116,7 +136,7 @@ async fn a_backend_that_is_catching_up_does_not_hold_the_head_back() {
     };
     let follow = async {
         let gateway = lone_gateway(&[&node, &second, &slow]).start().await;
-        assert_eq!(gateway.rpc().block("latest").await, Some(node.head()));
+        gateway.rpc().reaches(node.head()).await;
         gateway.rpc().reaches(node.extend(1)).await;
     };
     tokio::select! {
