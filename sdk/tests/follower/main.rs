@@ -139,9 +139,9 @@ async fn a_block_with_100_mb_of_logs_decodes_and_a_limit_refuses_it() {
 
 #[tokio::test]
 async fn a_step_that_is_slow_to_arrive_is_not_silence() {
-    // At least 2.5 s on this link, against 1.5 s of patience.
-    let big = big_block(2, 1 << 20);
-    let script = vec![heartbeat(500, false), Ok(Event::Block(big.clone()))];
+    // At least 7.5 s on this link, against 4.5 s of patience.
+    let big = big_block(6, 1 << 20);
+    let script = vec![heartbeat(1500, false), Ok(Event::Block(big.clone()))];
     let gateway = Gateway::playing([script]).await;
     let mut follower = Follower::builder([gateway.slow_link().await]).build().unwrap();
     assert!(next(&mut follower).await == Ok(big));

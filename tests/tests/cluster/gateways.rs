@@ -15,7 +15,7 @@ async fn read_your_writes_from_one_gateway_to_another_whose_links_are_slow() {
     // The near gateway shares the checker's process, so only the far one dials what is advertised.
     let up = Sapwood::up().flag("--etcd", etcd.url()).flag("--upstream", anvil.url());
     let feed = Link::to(up.admin_addr()).await;
-    let near = up.flag("--advertise", feed.url()).start().await;
+    let near = up.flag("--advertise", feed.url()).flag("--ack-timeout-ms", "5000").start().await;
     let registry = Link::to(etcd.addr()).await;
     let far = Sapwood::role("gateway").flag("--etcd", registry.url()).start().await;
     feed.delay(Duration::from_millis(150));

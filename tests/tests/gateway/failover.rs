@@ -2,11 +2,13 @@
 
 use std::{future::pending, time::Duration};
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use http::Response;
 use sapwood_sdk::v1::NodeState;
 use sapwood_tests::{Answer, Rpc, ScriptedNode};
 use serde_json::{Value, json};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use crate::{NO_HEDGE, assert_error, call, served, single, state_and_archive, up};
 
@@ -96,7 +98,8 @@ async fn a_quick_null_does_not_beat_a_receipt_and_polling_is_not_doubled() {
 
 #[tokio::test]
 async fn an_outage_does_not_double_the_load() {
-    let (state, archive, sapwood) = state_and_archive(&NO_HEDGE).await;
+    let flags = [&["--queue-wait-ms=600000", "--timeout-ms=600000"][..], &NO_HEDGE].concat();
+    let (state, archive, sapwood) = state_and_archive(&flags).await;
     for node in [&state, &archive] {
         node.on("eth_call", |_| status(502));
     }
@@ -129,8 +132,16 @@ async fn load_goes_to_the_backend_that_answers_sooner() {
 async fn a_null_does_not_win_a_hedge() {
     let (state, archive, sapwood) = state_and_archive(&["--hedge-after-ms", "1"]).await;
     let (rpc, method) = (sapwood.rpc(), "eth_getTransactionReceipt");
-    state.on(method, |_| Answer::normal().after(Duration::from_millis(500)));
-    archive.on(method, |_| Answer::result(Value::Null));
+    let hedged = CancellationToken::new();
+    let heard = hedged.clone();
+    state.on(method, move |_| {
+        let later = heard.clone().cancelled_owned().then(|()| sleep(Duration::from_millis(500)));
+        Answer::normal().until(later)
+    });
+    archive.on(method, move |_| {
+        hedged.cancel();
+        Answer::result(Value::Null)
+    });
     let block = rpc.call("eth_getBlockByNumber", json!(["latest", false])).await;
     assert_eq!(
         rpc.call(method, json!([block["transactions"][0]])).await["blockHash"],

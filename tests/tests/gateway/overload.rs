@@ -3,7 +3,7 @@
 use std::{future::pending, time::Duration};
 
 use futures::future::join_all;
-use sapwood_tests::{Answer, Rpc, Sapwood, ScriptedNode, eventually};
+use sapwood_tests::{Answer, Rpc, Sapwood, ScriptedNode, eventually, within};
 use serde_json::{Value, json};
 use tokio::{
     task::JoinSet,
@@ -170,11 +170,14 @@ async fn a_transaction_that_an_overloaded_relay_cannot_look_up_is_not_called_too
     };
     let first = async {
         crate::assert_error(&rpc.error(SEND, json!(["0x01"])).await, -32005, "too many calls");
-        let problems = sapwood.status().await.problems.concat();
-        assert!(problems.contains(&format!("{} is overloaded", relay.addr().port())), "{problems}");
+        // It is reported for a second after each refusal.
+        let report = format!("{} is overloaded", relay.addr().port());
+        while !sapwood.status().await.problems.concat().contains(&report) {
+            crate::assert_error(&rpc.error(SEND, json!(["0x03"])).await, -32005, "too many calls");
+        }
         released.cancel();
     };
-    tokio::join!(first, second);
+    tokio::join!(within("the overload to be reported", first), second);
     assert_eq!((relay.calls_to(SEND).len(), node.calls_to(SEND).len()), (2, 0));
 }
 

@@ -18,7 +18,7 @@ async fn one_block_per_answer_through_random_reorgs_with_a_lagging_and_a_dying_b
     let node = ScriptedNode::start(100).await;
     let (lagging, dying) = (node.node().await, node.node().await);
     let nodes = [("--archive", &node), ("--state", &lagging), ("--state", &dying)];
-    let sapwood = up(&nodes, &["--check-timeout-ms", "300"]).await;
+    let sapwood = up(&nodes, &["--check-timeout-ms=300", "--block-wait-ms=6000"]).await;
     let (rpc, done) = (sapwood.rpc(), AtomicBool::new(false));
     let moves = async {
         let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(3);

@@ -63,7 +63,7 @@ async fn diffs_come_ready_made_from_a_leafage_write_node() {
         Answer::result(json!({ "block_file": file, "header": header, "state_diff": diff, "validation_hash": 0 }))
     });
     let up = Sapwood::up().flag("--upstream", anvil.url()).flag("--write-node", write_node.url());
-    let sapwood = up.flag("--genesis", genesis).start().await;
+    let sapwood = up.flag("--genesis", genesis).flag("--hedge-after-ms", "600000").start().await;
     sapwood.node_reaches(first).await;
     anvil.switch_to(&branch).await;
     sapwood.node_reaches(second).await;

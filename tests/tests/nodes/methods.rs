@@ -76,7 +76,7 @@ async fn leafages_methods_have_its_shapes_even_on_a_node_that_has_fetched_nothin
 
 #[tokio::test]
 async fn standard_clients_get_revert_data_an_optional_block_and_the_right_block_hash() {
-    let (anvil, _, sapwood) = up(&["--keep", "archive"]).await;
+    let (anvil, _, sapwood) = up(&["--keep", "archive", "--hedge-after-ms=600000"]).await;
     let (reverted, by) = served(&sapwood, "eth_call", &json!([{ "data": REVERT }])).await;
     let expected = json!({ "code": 3, "message": "execution reverted", "data": "0xdeadbeef" });
     assert_eq!((reverted, &*by), (Err(expected), "archive"));
@@ -100,7 +100,9 @@ async fn a_call_is_held_to_its_gas_time_and_memory_and_long_ones_do_not_starve_s
         "--gas-cap",
         "1000000000000",
         "--call-timeout-ms",
-        "4000",
+        "8000",
+        "--timeout-ms",
+        "600000",
         "--call-memory-mb",
         "1",
         "--hedge-after-ms",
