@@ -94,6 +94,14 @@ impl Quorum {
         }
     }
 
+    /// Forgets what each backend holds and owes. They keep their places.
+    pub(crate) fn forget(&mut self) {
+        for seat in self.seats.values_mut() {
+            seat.seen.take_if(|seen| matches!(seen, Sighting::Holds(_)));
+            seat.owes = None;
+        }
+    }
+
     /// Whether metered providers must be asked: no other backend is a member, or none gets there.
     pub(crate) fn needs_fallbacks(&self, now: Instant) -> bool {
         self.members().all(|seat| seat.pool == Pool::Fallback) || self.is_stalled(now)

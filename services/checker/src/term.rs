@@ -27,6 +27,8 @@ const FIRST_READ: usize = 256;
 /// How often the quorum is looked at again while a block waits, since members leave by the clock.
 const WAITING: Duration = Duration::from_millis(25);
 const IDLE: Duration = Duration::from_secs(1);
+/// After being held up for this long, by a slow log for one, the backends are asked anew.
+const STALE: Duration = Duration::from_secs(2);
 
 struct Term<'a> {
     context: &'a Context,
@@ -37,6 +39,8 @@ struct Term<'a> {
     quorum: Quorum,
     backends: HashMap<String, (Member, Client)>,
     probes: StreamMap<String, BoxStream<'static, Sighting>>,
+    /// When the quorum was last looked at.
+    looked: Instant,
 }
 
 /// Returns `Ok` once it has halted the chain. After an error the log's end is unknown.
@@ -69,6 +73,7 @@ pub(crate) async fn run(context: &Context, leadership: &Leadership, epoch: u64) 
         quorum: Quorum::new(config.ready_ratio, config.check_timeout),
         backends: HashMap::new(),
         probes: StreamMap::new(),
+        looked: Instant::now(),
     };
     let violation = tokio::select! {
         outcome = term.follow() => outcome?,
@@ -246,6 +251,11 @@ impl Term<'_> {
     /// Confirms what has its quorum, and says whether anything had.
     async fn confirm(&mut self, target: &Target) -> Result<bool> {
         let now = Instant::now();
+        if now - std::mem::replace(&mut self.looked, now) > STALE {
+            self.quorum.forget();
+            self.probes.clear();
+            self.probe();
+        }
         let height = self.quorum.decide(target, now);
         let shortfall = self.quorum.is_stalled(now).then(|| self.quorum.shortfall(target));
         self.context.feed.leading(|leading| leading.shortfall = shortfall);

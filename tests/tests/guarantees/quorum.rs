@@ -58,6 +58,24 @@ async fn a_block_that_is_replaced_before_its_quorum_is_never_sent() {
 }
 
 #[tokio::test]
+async fn a_checker_that_was_held_up_confirms_nothing_on_what_it_heard_before() {
+    let node = ScriptedNode::start(20).await;
+    let stuck = node.node().await;
+    let mut sapwood = up(&[("--state", &node), ("--archive", &stuck)], &[]).await;
+    let mut subscriber = Subscriber::from_number(&sapwood.url(), 21).await;
+    stuck.stay_at(node.head());
+    node.extend(1);
+    is_waited_for(&stuck).await;
+    sapwood.pause();
+    let head = node.fork(1, 2);
+    // That is longer than a member may miss a block.
+    sleep(Duration::from_secs(5)).await;
+    sapwood.resume();
+    let steps = subscriber.reach(head).await;
+    assert_eq!(steps.iter().map(|step| step.step()).collect::<Vec<_>>(), [Step::New; 2]);
+}
+
+#[tokio::test]
 async fn a_member_that_dies_or_sticks_leaves_and_the_stream_goes_on() {
     let node = ScriptedNode::start(20).await;
     let (dead, stuck) = (node.node().await, node.node().await);
