@@ -15,6 +15,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, body::Body};
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
+use super::voters::most_contradict;
 use crate::{Dialer, state::ChainState};
 
 const PING_EVERY: Duration = Duration::from_millis(250);
@@ -145,7 +146,10 @@ fn on_change(state: &ChainState, message: Message) -> Result<Option<u64>, BoxErr
         }
         Message::Pong(_) => return Ok(None),
     };
-    if let Err(PlanError::Violation(violation)) = outcome {
+    // A late message can name a block that was dropped before this gateway's finality passed it.
+    if let Err(PlanError::Violation(violation)) = outcome
+        && most_contradict(state, violation.finalized.number)
+    {
         state.halt_for(violation);
     }
     outcome?;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use sapwood_sdk::v1::Health;
 use sapwood_tests::{
-    Anvil, Emitter, Etcd, Link, Rpc, Sapwood, ScriptedChain, eventually, eventually_eq, quantity,
+    Anvil, Emitter, Etcd, Link, Rpc, Sapwood, ScriptedChain, ScriptedNode, eventually,
+    eventually_eq, quantity,
 };
 use serde_json::json;
 
@@ -39,6 +40,30 @@ async fn read_your_writes_from_one_gateway_to_another_whose_links_are_slow() {
     near.rpc().reaches(head).await;
     far.rpc().reaches(head).await;
     assert_eq!(far.status().await.health(), Health::Degraded);
+}
+
+#[tokio::test]
+async fn a_late_confirmation_of_a_dropped_block_does_not_halt_the_chain() {
+    let (etcd, node) = tokio::join!(Etcd::start(), ScriptedNode::start(20));
+    let flags = [format!("--etcd={}", etcd.url()), "--finality-depth=4".to_owned()];
+    let up = Sapwood::up().args(&flags).flag("--upstream", node.url());
+    let feed = Link::to(up.admin_addr()).await;
+    let near = up.flag("--advertise", feed.url()).flag("--ack-timeout-ms", "2500").start().await;
+    let far = Sapwood::role("gateway").args(&flags).start().await;
+    eventually_eq("the far gateway", Health::Ok, async || far.status().await.health()).await;
+
+    feed.blackhole();
+    let dropped = node.extend(1);
+    let served = async || node.source_of(&near.rpc().call("eth_call", json!([{}])).await);
+    eventually_eq("the block to be prepared", dropped, served).await;
+    node.fork(1, 20);
+    eventually("finality to pass it", async || {
+        far.status().await.finalized.filter(|block| block.number > dropped.number)
+    })
+    .await;
+    feed.heal().await;
+    eventually_eq("the far gateway", Health::Ok, async || far.status().await.health()).await;
+    far.rpc().reaches(node.extend(1)).await;
 }
 
 #[tokio::test]
