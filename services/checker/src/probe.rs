@@ -23,13 +23,13 @@ const LONGEST_REST: Duration = Duration::from_secs(60);
 pub(crate) type Targets = watch::Receiver<Option<Arc<Target>>>;
 
 /// A Sapwood node pushes its head. Any other backend is asked whenever the target moves, and again
-/// until it gets there.
+/// until it gets there. Each sighting comes with the time of its question.
 pub(crate) fn sightings(
     client: Client,
     chain_id: u64,
     mut targets: Targets,
     config: &Config,
-) -> BoxStream<'static, Sighting> {
+) -> BoxStream<'static, (Sighting, Instant)> {
     let (interval, limit) = (config.check_interval, config.check_timeout);
     Box::pin(async_stream::stream! {
         let (mut pushed, mut verified) = (client.node_status(), false);
@@ -54,7 +54,7 @@ pub(crate) fn sightings(
             };
             // What answers next at this address may be another node.
             verified = answer.is_some();
-            yield answer.unwrap_or(Sighting::Silent(asked));
+            yield (answer.unwrap_or(Sighting::Silent(asked)), asked);
 
             let there = answer == Some(Sighting::Holds(target.chain.tip().id()));
             let pause = match there || pushes && verified {

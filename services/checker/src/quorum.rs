@@ -27,12 +27,14 @@ pub(crate) struct Quorum {
     /// Backends known from the start count as members until they answer, or until this time.
     opening: Option<Instant>,
     waiting_since: Option<Instant>,
+    doubted: Option<Instant>,
 }
 
 #[derive(Default)]
 struct Seat {
     pool: Pool,
     seen: Option<Sighting>,
+    asked: Option<Instant>,
     place: Place,
     /// A height that another backend has reached and this one has not, and since when.
     owes: Option<(u64, Instant)>,
@@ -72,7 +74,14 @@ impl Seat {
 
 impl Quorum {
     pub(crate) fn new(ratio: f64, timeout: Duration) -> Self {
-        Self { ratio, timeout, seats: BTreeMap::new(), opening: None, waiting_since: None }
+        Self {
+            ratio,
+            timeout,
+            seats: BTreeMap::new(),
+            opening: None,
+            waiting_since: None,
+            doubted: None,
+        }
     }
 
     /// Replaces the backends.
@@ -86,20 +95,17 @@ impl Quorum {
         }
     }
 
-    pub(crate) fn see(&mut self, id: &str, sighting: Sighting) {
+    pub(crate) fn see(&mut self, id: &str, sighting: Sighting, asked: Instant) {
         if let Some(seat) = self.seats.get_mut(id)
             && !matches!((seat.seen, sighting), (Some(Sighting::Silent(_)), Sighting::Silent(_)))
         {
-            seat.seen = Some(sighting);
+            (seat.seen, seat.asked) = (Some(sighting), Some(asked));
         }
     }
 
-    /// Forgets what each backend holds and owes. They keep their places.
-    pub(crate) fn forget(&mut self) {
-        for seat in self.seats.values_mut() {
-            seat.seen.take_if(|seen| matches!(seen, Sighting::Holds(_)));
-            seat.owes = None;
-        }
+    /// Answers to earlier questions still keep a backend's place, but confirm nothing.
+    pub(crate) fn doubt(&mut self, now: Instant) {
+        self.doubted = Some(now);
     }
 
     /// Whether metered providers must be asked: no other backend is a member, or none gets there.
@@ -117,7 +123,8 @@ impl Quorum {
         self.admit(target, now);
         let metered = self.members().all(|seat| seat.pool == Pool::Fallback);
         let voters = || self.members().filter(|seat| metered || seat.pool != Pool::Fallback);
-        let mut levels: Vec<_> = voters().map(|seat| seat.level(target)).collect();
+        let level = |seat: &Seat| seat.level(target).filter(|_| seat.asked >= self.doubted);
+        let mut levels: Vec<_> = voters().map(level).collect();
         levels.sort_unstable_by(|a, b| b.cmp(a));
         let enough = |count: &usize| *count as f64 / levels.len() as f64 >= self.ratio;
         let shared = (1..=levels.len()).find(enough).and_then(|count| levels[count - 1]);
@@ -125,7 +132,7 @@ impl Quorum {
         let mut pools = BTreeMap::new();
         for seat in voters() {
             let best = pools.entry(seat.pool).or_default();
-            *best = seat.level(target).max(*best);
+            *best = level(seat).max(*best);
         }
         let height = pools.into_values().fold(shared, Option::min);
         let height = height.filter(|height| *height >= target.pending_from);

@@ -38,7 +38,7 @@ struct Term<'a> {
     target: watch::Sender<Option<Arc<Target>>>,
     quorum: Quorum,
     backends: HashMap<String, (Member, Client)>,
-    probes: StreamMap<String, BoxStream<'static, Sighting>>,
+    probes: StreamMap<String, BoxStream<'static, (Sighting, Instant)>>,
     /// When the quorum was last looked at.
     looked: Instant,
 }
@@ -106,8 +106,8 @@ impl Term<'_> {
             }
             let target = self.target.borrow().clone().filter(|_| !outdated);
             self.probe();
-            while let Some(Some((id, sighting))) = self.probes.next().now_or_never() {
-                self.quorum.see(&id, sighting);
+            while let Some(Some((id, (sighting, asked)))) = self.probes.next().now_or_never() {
+                self.quorum.see(&id, sighting, asked);
             }
             if let Some(target) = &target
                 && self.confirm(target).await?
@@ -129,7 +129,9 @@ impl Term<'_> {
                     }
                     outdated = true;
                 }
-                Some((id, sighting)) = self.probes.next() => self.quorum.see(&id, sighting),
+                Some((id, (sighting, asked))) = self.probes.next() => {
+                    self.quorum.see(&id, sighting, asked);
+                }
                 Ok(()) = members.changed() => self.seat(),
                 Ok(()) = records.changed() => self.seat(),
                 () = sleep(if pending { WAITING } else if outdated { RETRY } else { IDLE }) => {}
@@ -252,9 +254,9 @@ impl Term<'_> {
     async fn confirm(&mut self, target: &Target) -> Result<bool> {
         let now = Instant::now();
         if now - std::mem::replace(&mut self.looked, now) > STALE {
-            self.quorum.forget();
-            self.probes.clear();
-            self.probe();
+            self.quorum.doubt(now);
+            // This has every probe ask again.
+            self.target.send_modify(|_| ());
         }
         let height = self.quorum.decide(target, now);
         let shortfall = self.quorum.is_stalled(now).then(|| self.quorum.shortfall(target));

@@ -60,7 +60,7 @@ async fn run(seed: u64, steps: Steps) {
     // Time stands still, so that every backend stays a member.
     let (mut quorum, now) = (Quorum::new(0.6, Duration::from_secs(2)), Instant::now());
     quorum.seat(IDS.map(|id| (id, Pool::State)));
-    IDS.iter().for_each(|id| quorum.see(id, Sighting::Holds(heads[0].id())));
+    IDS.iter().for_each(|id| quorum.see(id, Sighting::Holds(heads[0].id()), Instant::now()));
     quorum.decide(&ledger.target().unwrap().unwrap(), now);
 
     for (lags, crash) in steps.into_iter().chain([([0; 3], None)]) {
@@ -70,7 +70,9 @@ async fn run(seed: u64, steps: Steps) {
         log.push(published(&moved.added, Some(moved.finalized)));
         ledger.hear(&log[log.len() - 1]);
         let held = lags.map(|lag| heads[(heads.len() - 1).saturating_sub(lag)].id());
-        IDS.iter().zip(held).for_each(|(id, block)| quorum.see(id, Sighting::Holds(block)));
+        IDS.iter()
+            .zip(held)
+            .for_each(|(id, block)| quorum.see(id, Sighting::Holds(block), Instant::now()));
 
         let target = ledger.target().unwrap().unwrap();
         let Some(height) = quorum.decide(&target, now) else { continue };

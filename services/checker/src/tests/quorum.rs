@@ -42,7 +42,7 @@ impl Sim {
     }
 
     fn hold(&mut self, ids: &[&str], block: BlockRef) -> u64 {
-        ids.iter().for_each(|id| self.quorum.see(id, Sighting::Holds(block.id())));
+        ids.iter().for_each(|id| self.quorum.see(id, Sighting::Holds(block.id()), self.now));
         self.wait(0)
     }
 
@@ -67,6 +67,23 @@ fn four_of_five_confirm_and_three_do_not() {
     sim.publish(&branch(0, 0, 11, 13));
     assert_eq!(sim.hold(&IDS[..3], main_block(13)), 10);
     assert_eq!(sim.hold(&["d"], main_block(12)), 12);
+}
+
+#[test]
+fn after_a_hold_up_old_answers_keep_their_places_and_confirm_nothing() {
+    let mut sim = Sim::new(&[State; 3]);
+    sim.quorum = Quorum::new(0.8, TIMEOUT);
+    sim.seat(&[State; 3]);
+    sim.publish(&[main_block(11)]);
+    sim.hold(&["a"], main_block(11));
+    for id in ["b", "c"] {
+        sim.quorum.see(id, Sighting::Holds(main_block(11).id()), sim.now);
+    }
+    sim.now += Duration::from_secs(3);
+    sim.quorum.doubt(sim.now);
+    assert_eq!(sim.wait(0), 10);
+    assert_eq!(sim.hold(&["a", "b"], main_block(11)), 10);
+    assert_eq!(sim.hold(&["c"], main_block(11)), 11);
 }
 
 #[test]
@@ -99,7 +116,7 @@ fn no_members_confirm_nothing() {
 fn one_failure_removes_nobody_and_a_lasting_one_does() {
     let mut sim = Sim::new(&[State; 2]);
     sim.publish(&[main_block(11)]);
-    sim.quorum.see("b", Sighting::Silent(sim.now));
+    sim.quorum.see("b", Sighting::Silent(sim.now), sim.now);
     assert_eq!(sim.hold(&["a"], main_block(11)), 10);
     assert_eq!((sim.wait(1999), sim.wait(1)), (10, 11));
 }
