@@ -28,7 +28,8 @@ impl Geth {
         flags: &[&str],
     ) -> Self {
         let (port, engine) = (Port::reserve(), Port::reserve());
-        let mut process = Process::new("geth", program, Ready::Listening(port.addr()));
+        // The Engine API's port is the last to open.
+        let mut process = Process::new("geth", program, Ready::Listening(engine.addr()));
         let storage = ["--datadir", "data", "--state.scheme", "hash", "--gcmode", "archive"];
         let steps = [("init", genesis)].into_iter().chain(blocks.map(|blocks| ("import", blocks)));
         for (step, file) in steps {
