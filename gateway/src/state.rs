@@ -24,7 +24,7 @@ use crate::{
     backend::{Backend, Health, Status},
     error::Error,
     head::{
-        Confirmed, Tracker, View,
+        Confirmed, Pulse, Tracker, View,
         feed::{Channel, Link},
     },
     metrics::{ChainMetrics, Metrics},
@@ -60,6 +60,7 @@ pub(crate) struct ChainState {
     pub(crate) following: Mutex<Option<String>>,
     /// The same as a flag, for the monitors, which then poll more often.
     pub(crate) eager: AtomicBool,
+    pub(crate) pulse: Pulse,
 
     pub(crate) backends: ArcSwap<Vec<Arc<Backend>>>,
     pub(crate) relays: Arc<Vec<Arc<Backend>>>,
@@ -109,6 +110,7 @@ impl ChainState {
             checker: ArcSwapOption::empty(),
             following: Mutex::default(),
             eager: AtomicBool::new(false),
+            pulse: Pulse::new(),
             backends: ArcSwap::default(),
             relays: Arc::new(config.send_to.iter().map(relay).collect()),
             // A fifth of the calls, and enough besides to move every call in flight off a dead backend.

@@ -68,6 +68,10 @@ struct Follower {
 }
 
 pub(crate) async fn run(state: Arc<ChainState>) {
+    tokio::join!(follow(state.clone()), super::pulse::run(&state));
+}
+
+async fn follow(state: Arc<ChainState>) {
     let mut changes = state.changes.subscribe();
     let mut follower = Follower {
         state,

@@ -3,8 +3,10 @@
 mod branch;
 pub(crate) mod feed;
 pub(crate) mod follow;
+mod pulse;
 mod tracker;
 mod voters;
 mod wait;
 
+pub(crate) use pulse::Pulse;
 pub(crate) use tracker::{Confirmed, Tracker, View};

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::View;
 use crate::{error::Error, state::ChainState};
 
-/// How long the backends have to show that they have a block above the head.
+/// How long the backends have to show where their heads are.
 const GLANCE: Duration = Duration::from_millis(150);
 /// No block further above the head than this is waited for.
 const HORIZON: u64 = 4096;
@@ -34,8 +34,12 @@ impl ChainState {
         Instant::now() + self.config.load().block_wait
     }
 
-    /// The current view. A gateway that has only just started waits for its first.
+    /// The current view. A gateway that has only just started waits for its first, and one that was
+    /// frozen waits until its head has been checked.
     pub(crate) async fn ready_view(&self) -> Result<Arc<View>, Error> {
+        if self.pulse.is_late() {
+            Box::pin(self.wait_for_view(self.wait_deadline(), |_| !self.pulse.is_late())).await;
+        }
         if let Some(view) = self.view.load_full().filter(|view| view.ready) {
             return Ok(view);
         }
@@ -57,6 +61,14 @@ impl ChainState {
         self.keeps(block, epoch).then_some(()).ok_or(Error::Dropped)
     }
 
+    /// Has the backends polled, and says when the quickest should have answered.
+    pub(super) fn glance(&self) -> Instant {
+        let backends = self.backends.load();
+        backends.iter().filter(|b| b.pool() != Pool::Fallback).for_each(|b| b.poke_after(50));
+        let latency = backends.iter().map(|backend| backend.latency()).min().unwrap_or_default();
+        Instant::now() + GLANCE + latency * 2
+    }
+
     /// The view once it reaches a height above the head; `None` when no such block is on its way.
     pub(crate) async fn await_height(&self, number: u64) -> Option<Arc<View>> {
         let (deadline, backends) = (self.wait_deadline(), self.backends.load_full());
@@ -65,10 +77,7 @@ impl ChainState {
         if number.saturating_sub(tip) > HORIZON {
             return None;
         }
-        backends.iter().filter(|b| b.pool() != Pool::Fallback).for_each(|b| b.poke_after(50));
-        let latency = backends.iter().map(|backend| backend.latency()).min().unwrap_or_default();
-        let glance = deadline.min(Instant::now() + GLANCE + latency * 2);
-        if let Some(view) = self.wait_for_view(glance, reached).await {
+        if let Some(view) = self.wait_for_view(deadline.min(self.glance()), reached).await {
             return Some(view);
         }
         let mut heads = backends.iter().filter_map(|backend| backend.status().latest);

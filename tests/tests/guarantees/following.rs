@@ -110,6 +110,22 @@ async fn a_stray_does_not_win_a_vote_that_is_split_three_ways() {
 }
 
 #[tokio::test]
+async fn a_gateway_that_was_frozen_does_not_answer_from_a_block_that_was_dropped_meanwhile() {
+    let node = ScriptedNode::start(20).await;
+    let mut gateway = lone_gateway(&[&node]).flag("--block-wait-ms", "6000").start().await;
+    let rpc = gateway.rpc();
+    let read = async || node.source_of(&rpc.call("eth_call", json!([{}, "0x14"])).await);
+    assert_eq!(read().await, node.head());
+    gateway.pause();
+    node.fork(1, 3);
+    let thaw = async {
+        sleep(Duration::from_secs(2)).await;
+        gateway.resume();
+    };
+    assert_eq!(tokio::join!(read(), thaw).0, node.block(20));
+}
+
+#[tokio::test]
 async fn a_burst_of_confirmed_blocks_between_two_polls_does_not_leave_the_say_to_a_stray() {
     let node = ScriptedNode::start(20).await;
     let (second, stray) = (node.node().await, node.node().await);
