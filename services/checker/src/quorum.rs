@@ -103,7 +103,8 @@ impl Quorum {
         }
     }
 
-    /// Answers to earlier questions still keep a backend's place, but confirm nothing.
+    /// Answers to earlier questions still keep a backend's place, but confirm nothing. No member
+    /// leaves for one timeout, since the wait was not its fault.
     pub(crate) fn doubt(&mut self, now: Instant) {
         self.doubted = Some(now);
     }
@@ -150,6 +151,7 @@ impl Quorum {
         }
         let base = target.pending_from.saturating_sub(1);
         let best = self.seats.values().filter_map(|seat| seat.level(target)).max();
+        let excused = self.doubted.is_some_and(|since| now < since + self.timeout);
         for (id, seat) in &mut self.seats {
             let level = seat.level(target);
             let overdue = best.is_some_and(|best| seat.settle(level, best, self.timeout * 2, now));
@@ -157,7 +159,7 @@ impl Quorum {
             seat.place = match seat.place {
                 Place::Presumed if seat.seen.is_none() && now < opening => Place::Presumed,
                 Place::Presumed if level >= Some(base) => Place::Member,
-                Place::Member if gone || overdue => {
+                Place::Member if (gone || overdue) && !excused => {
                     let why = if overdue { "keeps missing blocks" } else { "is not serving" };
                     tracing::warn!("backend {id} leaves the quorum: it {why}");
                     Place::Outside

@@ -87,6 +87,19 @@ fn after_a_hold_up_old_answers_keep_their_places_and_confirm_nothing() {
 }
 
 #[test]
+fn a_hold_up_costs_no_member_its_place() {
+    let mut sim = Sim::new(&[State; 3]);
+    sim.publish(&[main_block(11)]);
+    sim.hold(&["a"], main_block(11));
+    sim.quorum.see("c", Sighting::Silent(sim.now), sim.now);
+    sim.now += TIMEOUT * 3;
+    sim.quorum.doubt(sim.now);
+    assert_eq!(sim.hold(&["a"], main_block(11)), 10);
+    assert_eq!(sim.hold(&["b"], main_block(11)), 10);
+    assert_eq!(sim.wait(2000), 11, "one that stays silent leaves");
+}
+
+#[test]
 fn the_same_height_on_another_branch_does_not_count() {
     let mut sim = Sim::new(&[State; 2]);
     let rival = branch(1, 9, 10, 10);
