@@ -37,7 +37,8 @@ impl ChainState {
     /// The current view. A gateway that has only just started waits for its first, and one that was
     /// frozen waits until its head has been checked.
     pub(crate) async fn ready_view(&self) -> Result<Arc<View>, Error> {
-        if self.pulse.is_late() {
+        // The pulse ends with the chain, before the calls under way do.
+        if self.pulse.is_late() && !self.stop.is_cancelled() {
             Box::pin(self.wait_for_view(self.wait_deadline(), |_| !self.pulse.is_late())).await;
         }
         if let Some(view) = self.view.load_full().filter(|view| view.ready) {
