@@ -25,7 +25,10 @@ use sapwood_upstream::{Cause, Client, Member, Options};
 pub(crate) use select::{Need, Pick, pick};
 pub(crate) use slots::Patience;
 pub(crate) use steering::Steering;
-use tokio::{sync::Notify, time::Instant};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 
 use crate::{Config, head::View, metrics::BackendMetrics, rpc::NodeKind};
 
@@ -40,6 +43,8 @@ pub(crate) struct Backend {
     /// Serialises changes of the status, and holds the time of the last poke.
     poked_at: Mutex<Option<Instant>>,
     wake: Notify,
+    /// When the last poll that it answered began.
+    polled: watch::Sender<Option<Instant>>,
     checks: branch::Checks,
     in_flight: AtomicUsize,
     latency_us: AtomicU64,
@@ -139,6 +144,7 @@ impl Backend {
             status: ArcSwap::from_pointee(status),
             poked_at: Mutex::default(),
             wake: Notify::new(),
+            polled: watch::Sender::default(),
             checks: Default::default(),
             in_flight: AtomicUsize::new(0),
             latency_us: AtomicU64::new(0),
@@ -193,6 +199,13 @@ impl Backend {
             *poked_at = Some(Instant::now());
             self.poke();
         }
+    }
+
+    /// Returns once its status is that of a poll which began after this call.
+    pub(crate) async fn poll_anew(&self) {
+        let now = Instant::now();
+        self.poke();
+        let _ = self.polled.subscribe().wait_for(|began| *began >= Some(now)).await;
     }
 
     pub(crate) fn begin_call(&self) -> InFlight<'_> {

@@ -67,8 +67,9 @@ impl Monitor {
                 sleep_until(until).await;
             }
             let (started, outcome) = (Instant::now(), self.check().await);
-            if let Err(error) = &outcome {
-                state.failed_probe(backend, error);
+            match &outcome {
+                Ok(()) => backend.polled.send_modify(|began| *began = Some(started)),
+                Err(error) => state.failed_probe(backend, error),
             }
             if state.config.load().reporting.jrpcx {
                 state.metrics.jrpcx().health_check(

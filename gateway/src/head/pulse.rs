@@ -5,14 +5,17 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, sleep, sleep_until};
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use super::voters::most_contradict;
+use super::voters::{electorate, most_contradict};
 use crate::state::ChainState;
 
 const BEAT: Duration = Duration::from_millis(250);
 /// After a gap this long, a checker may soon have gone on without this gateway.
 const FROZEN: Duration = Duration::from_millis(1250);
+/// Time to read what the checker and query nodes sent meanwhile, so that it overrides no newer poll.
+const BACKLOG: Duration = Duration::from_millis(100);
 
 pub(crate) struct Pulse {
     born: Instant,
@@ -39,12 +42,20 @@ pub(super) async fn run(state: &ChainState) {
         state.pulse.beat();
         sleep(BEAT).await;
         if state.pulse.is_late() {
-            let deadline = state.wait_deadline();
-            sleep_until(state.glance().min(deadline)).await;
-            let stands = |view: &super::View| !most_contradict(state, view.chain.tip().number);
-            state.wait_for_view(deadline, stands).await;
+            check_head(state).await;
             state.pulse.beat();
             state.changes.send_replace(());
         }
     }
+}
+
+/// Returns once most backends have answered anew and do not contradict the head, or once calls
+/// would wait no longer.
+async fn check_head(state: &ChainState) {
+    let deadline = state.wait_deadline();
+    sleep(BACKLOG).await;
+    let voters = electorate(state);
+    let polls: FuturesUnordered<_> = voters.iter().map(|voter| voter.poll_anew()).collect();
+    let _ = timeout_at(deadline, polls.take(voters.len() / 2 + 1).count()).await;
+    state.wait_for_view(deadline, |view| !most_contradict(state, view.chain.tip().number)).await;
 }

@@ -48,7 +48,7 @@ pub(super) fn has_forked(voter: &Backend, tip: u64) -> bool {
 }
 
 /// Those that are up, and native nodes or fallbacks only when there is no other.
-fn electorate(state: &ChainState) -> Vec<Arc<Backend>> {
+pub(super) fn electorate(state: &ChainState) -> Vec<Arc<Backend>> {
     let backends = state.backends.load();
     let rank = |backend: &Backend| match backend.pool() {
         Pool::Fallback => 2,

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::View;
 use crate::{error::Error, state::ChainState};
 
-/// How long the backends have to show where their heads are.
+/// How long the backends have to show that they have a block above the head.
 const GLANCE: Duration = Duration::from_millis(150);
 /// No block further above the head than this is waited for.
 const HORIZON: u64 = 4096;
@@ -37,15 +37,17 @@ impl ChainState {
     /// The current view. A gateway that has only just started waits for its first, and one that was
     /// frozen waits until its head has been checked.
     pub(crate) async fn ready_view(&self) -> Result<Arc<View>, Error> {
+        let current = || self.view.load_full().filter(|view| view.ready);
         // The pulse ends with the chain, before the calls under way do.
-        if self.pulse.is_late() && !self.stop.is_cancelled() {
-            Box::pin(self.wait_for_view(self.wait_deadline(), |_| !self.pulse.is_late())).await;
-        }
-        if let Some(view) = self.view.load_full().filter(|view| view.ready) {
+        let is_checked = |_: &View| !self.pulse.is_late() || self.stop.is_cancelled();
+        if let Some(view) = current().filter(|view| is_checked(view)) {
             return Ok(view);
         }
-        self.check_halt()?;
-        Box::pin(self.wait_for_view(self.wait_deadline(), |_| true)).await.ok_or(Error::NoHead)
+        if let Err(halted) = self.check_halt() {
+            return current().ok_or(halted);
+        }
+        let checked = Box::pin(self.wait_for_view(self.wait_deadline(), is_checked)).await;
+        checked.or_else(current).ok_or(Error::NoHead)
     }
 
     /// Whether a block that was canonical in `epoch` still is.
@@ -62,14 +64,6 @@ impl ChainState {
         self.keeps(block, epoch).then_some(()).ok_or(Error::Dropped)
     }
 
-    /// Has the backends polled, and says when the quickest should have answered.
-    pub(super) fn glance(&self) -> Instant {
-        let backends = self.backends.load();
-        backends.iter().filter(|b| b.pool() != Pool::Fallback).for_each(|b| b.poke_after(50));
-        let latency = backends.iter().map(|backend| backend.latency()).min().unwrap_or_default();
-        Instant::now() + GLANCE + latency * 2
-    }
-
     /// The view once it reaches a height above the head; `None` when no such block is on its way.
     pub(crate) async fn await_height(&self, number: u64) -> Option<Arc<View>> {
         let (deadline, backends) = (self.wait_deadline(), self.backends.load_full());
@@ -78,7 +72,10 @@ impl ChainState {
         if number.saturating_sub(tip) > HORIZON {
             return None;
         }
-        if let Some(view) = self.wait_for_view(deadline.min(self.glance()), reached).await {
+        backends.iter().filter(|b| b.pool() != Pool::Fallback).for_each(|b| b.poke_after(50));
+        let latency = backends.iter().map(|backend| backend.latency()).min().unwrap_or_default();
+        let glance = deadline.min(Instant::now() + GLANCE + latency * 2);
+        if let Some(view) = self.wait_for_view(glance, reached).await {
             return Some(view);
         }
         let mut heads = backends.iter().filter_map(|backend| backend.status().latest);

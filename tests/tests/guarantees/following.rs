@@ -118,6 +118,11 @@ async fn a_gateway_that_was_frozen_does_not_answer_from_a_block_that_was_dropped
     assert_eq!(read().await, node.head());
     gateway.pause();
     node.fork(1, 3);
+    // The polls that would show it are far slower than any before them.
+    node.on("eth_getBlockByNumber", |call| match call.params[0] == "latest" {
+        true => Answer::normal().after(Duration::from_millis(500)),
+        false => Answer::normal(),
+    });
     let thaw = async {
         sleep(Duration::from_secs(2)).await;
         gateway.resume();
