@@ -38,23 +38,26 @@ pub(crate) fn sightings(
             let (status, asked) = (pushed.borrow_and_update().clone(), Instant::now());
             let pushes = status.is_some();
             let asking = async {
-                if asked < rests_until || !verified && client.chain_id().await? != chain_id {
+                // Each has its own limit, or a slow backend would never get past the first.
+                if asked < rests_until
+                    || !verified && within(limit, client.chain_id()).await? != Some(chain_id)
+                {
                     return Ok(None);
                 }
-                ask(&client, status, &target.chain).await.map(Some)
+                within(limit, ask(&client, status, &target.chain)).await
             };
-            let answer = match timeout(limit, asking).await {
-                Ok(Ok(answer)) => answer,
-                Ok(Err(QueryError::Transport(TransportError::Status { status: 429, retry_after }))) => {
+            let answer = match asking.await {
+                Ok(answer) => answer,
+                Err(QueryError::Transport(TransportError::Status { status: 429, retry_after })) => {
                     let rest = retry_after.unwrap_or(Duration::from_secs(1));
                     rests_until = asked + rest.min(LONGEST_REST);
                     None
                 }
-                _ => None,
+                Err(_) => None,
             };
             // What answers next at this address may be another node.
             verified = answer.is_some();
-            yield (answer.unwrap_or(Sighting::Silent(asked)), asked);
+            yield (answer.unwrap_or(Sighting::Silent), asked);
 
             let there = answer == Some(Sighting::Holds(target.chain.tip().id()));
             let pause = match there || pushes && verified {
@@ -68,6 +71,14 @@ pub(crate) fn sightings(
             }
         }
     })
+}
+
+/// `None` when the answer comes too late.
+async fn within<T>(
+    limit: Duration,
+    asking: impl Future<Output = Result<T, QueryError>>,
+) -> Result<Option<T>, QueryError> {
+    timeout(limit, asking).await.ok().transpose()
 }
 
 async fn ask(

@@ -16,8 +16,8 @@ pub(crate) enum Sighting {
     Holds(BlockId),
     /// It is alive, and takes no queries.
     NotServing,
-    /// A question asked at this time got no answer.
-    Silent(Instant),
+    /// It gave no answer.
+    Silent,
 }
 
 pub(crate) struct Quorum {
@@ -34,6 +34,7 @@ pub(crate) struct Quorum {
 struct Seat {
     pool: Pool,
     seen: Option<Sighting>,
+    /// When the question was asked; of several in a row with no answer, the first.
     asked: Option<Instant>,
     place: Place,
     /// A height that another backend has reached and this one has not, and since when.
@@ -60,7 +61,8 @@ impl Seat {
     }
 
     fn is_dead(&self, timeout: Duration, now: Instant) -> bool {
-        matches!(self.seen, Some(Sighting::Silent(since)) if now >= since + timeout)
+        self.seen == Some(Sighting::Silent)
+            && self.asked.is_some_and(|since| now >= since + timeout)
     }
 
     /// Says whether it has lacked another's block for too long.
@@ -97,14 +99,14 @@ impl Quorum {
 
     pub(crate) fn see(&mut self, id: &str, sighting: Sighting, asked: Instant) {
         if let Some(seat) = self.seats.get_mut(id)
-            && !matches!((seat.seen, sighting), (Some(Sighting::Silent(_)), Sighting::Silent(_)))
+            && (seat.seen, sighting) != (Some(Sighting::Silent), Sighting::Silent)
         {
             (seat.seen, seat.asked) = (Some(sighting), Some(asked));
         }
     }
 
-    /// Answers to earlier questions still keep a backend's place, but confirm nothing. No member
-    /// leaves for one timeout, since the wait was not its fault.
+    /// Answers to earlier questions still keep a backend's place, but confirm nothing. For one timeout
+    /// no member leaves for being late or silent, since the wait was not its fault.
     pub(crate) fn doubt(&mut self, now: Instant) {
         self.doubted = Some(now);
     }
@@ -155,11 +157,11 @@ impl Quorum {
         for (id, seat) in &mut self.seats {
             let level = seat.level(target);
             let overdue = best.is_some_and(|best| seat.settle(level, best, self.timeout * 2, now));
-            let gone = seat.is_dead(self.timeout, now) || seat.seen == Some(Sighting::NotServing);
+            let late = (overdue || seat.is_dead(self.timeout, now)) && !excused;
             seat.place = match seat.place {
                 Place::Presumed if seat.seen.is_none() && now < opening => Place::Presumed,
                 Place::Presumed if level >= Some(base) => Place::Member,
-                Place::Member if (gone || overdue) && !excused => {
+                Place::Member if late || seat.seen == Some(Sighting::NotServing) => {
                     let why = if overdue { "keeps missing blocks" } else { "is not serving" };
                     tracing::warn!("backend {id} leaves the quorum: it {why}");
                     Place::Outside

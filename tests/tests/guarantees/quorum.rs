@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sapwood_chain::hash_bytes;
 use sapwood_sdk::v1::{self, Step, checker_service_client::CheckerServiceClient};
-use sapwood_tests::{Sapwood, ScriptedNode, Subscriber, eventually};
+use sapwood_tests::{Answer, Sapwood, ScriptedNode, Subscriber, eventually};
 use tokio::time::sleep;
 use tonic::Code;
 
@@ -73,6 +73,16 @@ async fn a_checker_that_was_held_up_confirms_nothing_on_what_it_heard_before() {
     sapwood.resume();
     let steps = subscriber.reach(head).await;
     assert_eq!(steps.iter().map(|step| step.step()).collect::<Vec<_>>(), [Step::New; 2]);
+}
+
+#[tokio::test]
+async fn a_backend_that_takes_most_of_the_timeout_for_each_call_still_confirms() {
+    let node = ScriptedNode::start(20).await;
+    for method in ["eth_chainId", "eth_getBlockByNumber"] {
+        node.on(method, |_| Answer::normal().after(Duration::from_millis(600)));
+    }
+    let sapwood = Sapwood::up().flag("--upstream", node.url()).flag("--check-timeout-ms", "1100");
+    confirms(&sapwood.start().await, node.head()).await;
 }
 
 #[tokio::test]

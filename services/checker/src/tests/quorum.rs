@@ -91,12 +91,21 @@ fn a_hold_up_costs_no_member_its_place() {
     let mut sim = Sim::new(&[State; 3]);
     sim.publish(&[main_block(11)]);
     sim.hold(&["a"], main_block(11));
-    sim.quorum.see("c", Sighting::Silent(sim.now), sim.now);
+    sim.quorum.see("c", Sighting::Silent, sim.now);
     sim.now += TIMEOUT * 3;
     sim.quorum.doubt(sim.now);
     assert_eq!(sim.hold(&["a"], main_block(11)), 10);
     assert_eq!(sim.hold(&["b"], main_block(11)), 10);
     assert_eq!(sim.wait(2000), 11, "one that stays silent leaves");
+}
+
+#[test]
+fn a_hold_up_is_no_excuse_for_a_member_that_says_it_is_not_serving() {
+    let mut sim = Sim::new(&[State; 2]);
+    sim.publish(&[main_block(11)]);
+    sim.quorum.doubt(sim.now);
+    sim.quorum.see("b", Sighting::NotServing, sim.now);
+    assert_eq!(sim.hold(&["a"], main_block(11)), 11);
 }
 
 #[test]
@@ -129,7 +138,7 @@ fn no_members_confirm_nothing() {
 fn one_failure_removes_nobody_and_a_lasting_one_does() {
     let mut sim = Sim::new(&[State; 2]);
     sim.publish(&[main_block(11)]);
-    sim.quorum.see("b", Sighting::Silent(sim.now), sim.now);
+    sim.quorum.see("b", Sighting::Silent, sim.now);
     assert_eq!(sim.hold(&["a"], main_block(11)), 10);
     assert_eq!((sim.wait(1999), sim.wait(1)), (10, 11));
 }
