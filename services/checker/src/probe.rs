@@ -38,13 +38,12 @@ pub(crate) fn sightings(
             let (status, asked) = (pushed.borrow_and_update().clone(), Instant::now());
             let pushes = status.is_some();
             let asking = async {
-                // Each has its own limit, or a slow backend would never get past the first.
                 if asked < rests_until
-                    || !verified && within(limit, client.chain_id()).await? != Some(chain_id)
+                    || !verified && within(limit, client.chain_id()).await? != chain_id
                 {
                     return Ok(None);
                 }
-                within(limit, ask(&client, status, &target.chain)).await
+                ask(&client, status, &target.chain, limit).await.map(Some)
             };
             let answer = match asking.await {
                 Ok(answer) => answer,
@@ -73,31 +72,33 @@ pub(crate) fn sightings(
     })
 }
 
-/// `None` when the answer comes too late.
+/// Each question has its own limit, or a slow backend would never get through them all.
 async fn within<T>(
     limit: Duration,
     asking: impl Future<Output = Result<T, QueryError>>,
-) -> Result<Option<T>, QueryError> {
-    timeout(limit, asking).await.ok().transpose()
+) -> Result<T, QueryError> {
+    let late = |_| QueryError::Unexpected("no answer came in time".into());
+    timeout(limit, asking).await.map_err(late)?
 }
 
 async fn ask(
     client: &Client,
     pushed: Option<NodeStatus>,
     chain: &Chain,
+    limit: Duration,
 ) -> Result<Sighting, QueryError> {
     let head = match pushed {
         Some(status) => {
             status.head.filter(|_| status.serving).and_then(|head| BlockRef::try_from(&head).ok())
         }
-        None => client.block(BlockQuery::Latest).await?,
+        None => within(limit, client.block(BlockQuery::Latest)).await?,
     };
     let Some(head) = head else { return Ok(Sighting::NotServing) };
     let tip = chain.tip().number;
     let held: Option<BlockId> = match head.number.saturating_sub(tip) {
         0 if chain.contains(head.id()) => Some(head.id()),
         0 | 1 => head.parent(),
-        _ => client.block(BlockQuery::Number(tip)).await?.map(|block| block.id()),
+        _ => within(limit, client.block(BlockQuery::Number(tip))).await?.map(|block| block.id()),
     };
     // Its head says more than an ancestor that the chain lacks, once the chain has moved on.
     Ok(Sighting::Holds(held.filter(|block| chain.contains(*block)).unwrap_or(head.id())))

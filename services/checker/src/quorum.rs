@@ -159,7 +159,9 @@ impl Quorum {
             let overdue = best.is_some_and(|best| seat.settle(level, best, self.timeout * 2, now));
             let late = (overdue || seat.is_dead(self.timeout, now)) && !excused;
             seat.place = match seat.place {
-                Place::Presumed if seat.seen.is_none() && now < opening => Place::Presumed,
+                Place::Presumed if seat.seen.is_none() && (now < opening || excused) => {
+                    Place::Presumed
+                }
                 Place::Presumed if level >= Some(base) => Place::Member,
                 Place::Member if late || seat.seen == Some(Sighting::NotServing) => {
                     let why = if overdue { "keeps missing blocks" } else { "is not serving" };
