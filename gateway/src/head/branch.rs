@@ -7,7 +7,10 @@ use sapwood_chain::{BlockId, BlockRef, Chain, PlanError, Violation, depth_for};
 use sapwood_upstream::{BlockQuery, QueryError};
 use tokio::time::timeout;
 
-use crate::{backend::Backend, state::ChainState};
+use crate::{
+    backend::{Backend, Status},
+    state::ChainState,
+};
 
 /// How many blocks are fetched when the chain starts afresh.
 const FIRST_BLOCKS: u64 = 128;
@@ -35,8 +38,11 @@ pub(super) async fn agree(
     current: Option<&Chain>,
 ) -> Option<Agreed> {
     let ask = |voter: Arc<Backend>| async move {
-        let latest = voter.status().latest;
-        let block = match latest.filter(|latest| latest.number == number) {
+        let Status { latest, held, .. } = **voter.status();
+        // The checker may have seen it at another block since its last poll.
+        let stands =
+            |latest: &BlockRef| held.is_none_or(|held| held.number < number || held == latest.id());
+        let block = match latest.filter(|latest| latest.number == number && stands(latest)) {
             Some(latest) => Some(latest),
             None => {
                 let asking = timeout(VOTE_TIMEOUT, voter.client.block(BlockQuery::Number(number)));

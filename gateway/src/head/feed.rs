@@ -30,11 +30,17 @@ pub(crate) type Channel = BoxCloneSyncService<http::Request<Body>, http::Respons
 #[derive(Clone, Debug)]
 pub(crate) struct Link {
     /// The checker waits for this gateway until then, so no block is announced without it.
-    pub(crate) in_step_until: Instant,
+    in_step_until: Instant,
     pub(crate) published: Option<BlockId>,
     pub(crate) problems: Vec<String>,
     /// When a Prepare that is still not announced arrived.
     pub(crate) prepared_at: Option<Instant>,
+}
+
+impl Link {
+    pub(crate) fn is_in_step(&self) -> bool {
+        self.in_step_until > Instant::now()
+    }
 }
 
 /// Stays attached to whichever checker the registry names.
@@ -129,15 +135,25 @@ fn on_change(state: &ChainState, message: Message) -> Result<Option<u64>, BoxErr
             };
             BlockId::parse_optional(&snapshot.finalized)?.map(|block| chain.finalize(block));
             let held = holdings(&snapshot.holders, chain.tip());
-            let outcome = state.track(&held, |tracker| tracker.snapshot(chain, snapshot.epoch));
+            let outcome = state.track(&held, |tracker| {
+                if tracker.is_rival(chain.iter()) {
+                    state.pulse.doubt();
+                }
+                tracker.snapshot(chain, snapshot.epoch)
+            });
             (outcome.map_err(PlanError::from), None)
         }
         Message::Prepare(prepare) => {
             let blocks = BlockRef::parse_all(&prepare.blocks)?;
             let finalized = BlockId::parse_optional(&prepare.finalized)?;
             let held = holdings(&prepare.holders, blocks.last().ok_or("an empty Prepare")?);
-            let outcome =
-                state.track(&held, |tracker| tracker.prepare(prepare.sequence, &blocks, finalized));
+            let in_step = state.link.lock().as_ref().is_some_and(Link::is_in_step);
+            let outcome = state.track(&held, |tracker| {
+                if !in_step && tracker.is_rival(&blocks) {
+                    state.pulse.doubt();
+                }
+                tracker.prepare(prepare.sequence, &blocks, finalized)
+            });
             (outcome, Some(prepare.sequence))
         }
         Message::Announce(sequence) => {

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     branch::{self, Agreed},
+    feed::Link,
     voters::{Election, has_forked, most_contradict},
 };
 use crate::{backend::Backend, state::ChainState};
@@ -139,6 +140,8 @@ impl Follower {
                 || voters.iter().any(|voter| held(voter) < Some(number))
                     && !self.forked(&voters).is_empty())
             && let Some(agreed) = branch::agree(&voters, number, chain).await
+            // What the checker said during the vote is newer than the vote.
+            && self.tip() == chain.map(|chain| chain.tip().id())
         {
             self.move_to(&agreed, chain.and_then(Chain::finalized), &voters).await;
         }
@@ -217,7 +220,7 @@ impl Follower {
         let backends = |reason: &str| Source::Backends(reason.to_owned());
         let records = self.state.records.borrow().clone();
         let link = self.state.link.lock().clone();
-        let Some(link) = link.filter(|link| link.in_step_until > Instant::now()) else {
+        let Some(link) = link.filter(Link::is_in_step) else {
             return match &records.head {
                 _ if !records.connected => backends("the registry cannot be reached"),
                 _ if records.checker.is_some() => backends("the checker is not answering in time"),

@@ -1,4 +1,5 @@
-//! Notices that the process was frozen, and holds calls until its head has been checked again.
+//! Holds calls while the head is in doubt, until the backends have been asked about it. It is in
+//! doubt after the process was frozen, and when the checker's word may be older or newer than it.
 
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -6,7 +7,10 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout, timeout_at},
+};
 
 use super::voters::{electorate, most_contradict};
 use crate::state::ChainState;
@@ -19,31 +23,40 @@ const BACKLOG: Duration = Duration::from_millis(100);
 
 pub(crate) struct Pulse {
     born: Instant,
-    /// In milliseconds since it was born.
-    last: AtomicU64,
+    /// The head is trusted until then, in milliseconds since it was born.
+    due: AtomicU64,
+    doubted: Notify,
 }
 
 impl Pulse {
     pub(crate) fn new() -> Self {
-        Self { born: Instant::now(), last: 0.into() }
+        let due = (FROZEN.as_millis() as u64).into();
+        Self { born: Instant::now(), due, doubted: Notify::new() }
     }
 
     pub(super) fn is_late(&self) -> bool {
-        self.born.elapsed() > Duration::from_millis(self.last.load(Relaxed)) + FROZEN
+        self.born.elapsed() >= Duration::from_millis(self.due.load(Relaxed))
+    }
+
+    pub(super) fn doubt(&self) {
+        self.due.store(0, Relaxed);
+        self.doubted.notify_one();
     }
 
     fn beat(&self) {
-        self.last.store(self.born.elapsed().as_millis() as u64, Relaxed);
+        self.due.store((self.born.elapsed() + FROZEN).as_millis() as u64, Relaxed);
     }
 }
 
 pub(super) async fn run(state: &ChainState) {
+    let pulse = &state.pulse;
     loop {
-        state.pulse.beat();
-        sleep(BEAT).await;
-        if state.pulse.is_late() {
+        pulse.beat();
+        if timeout(BEAT, pulse.doubted.notified()).await.is_ok() || pulse.is_late() {
+            // A beat may have come between the doubt and this.
+            pulse.due.store(0, Relaxed);
             check_head(state).await;
-            state.pulse.beat();
+            pulse.beat();
             state.changes.send_replace(());
         }
     }

@@ -77,15 +77,17 @@ impl Tracker {
         }
     }
 
+    /// Whether `latest` has another block at the height of one of these.
+    pub(crate) fn is_rival<'a>(&self, blocks: impl IntoIterator<Item = &'a BlockRef>) -> bool {
+        let ours = |block: &BlockRef| self.serving.as_ref()?.get(block.number);
+        blocks.into_iter().any(|block| ours(block).is_some_and(|ours| ours != block))
+    }
+
     /// Takes the announced chain. It may be old, so it never takes `latest` off its branch.
     pub(crate) fn snapshot(&mut self, chain: Chain, epoch: u64) -> Result<(), Violation> {
         self.enter_epoch(epoch);
         if epoch == self.epoch {
-            let rival = self.serving.as_ref().is_some_and(|serving| {
-                let shared = serving.tip().number.min(chain.tip().number);
-                matches!((serving.get(shared), chain.get(shared)), (Some(a), Some(b)) if a != b)
-            });
-            if !rival {
+            if !self.is_rival(chain.iter()) {
                 self.serve(&chain)?;
             }
             self.release();

@@ -34,8 +34,8 @@ impl ChainState {
         Instant::now() + self.config.load().block_wait
     }
 
-    /// The current view. A gateway that has only just started waits for its first, and one that was
-    /// frozen waits until its head has been checked.
+    /// The current view. A gateway that has only just started waits for its first, and one whose
+    /// head is in doubt waits until that has been checked.
     pub(crate) async fn ready_view(&self) -> Result<Arc<View>, Error> {
         let current = || self.view.load_full().filter(|view| view.ready);
         // The pulse ends with the chain, before the calls under way do.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sapwood_chain::BlockRef;
 use sapwood_sdk::v1::Health;
 use sapwood_tests::{
     Anvil, Emitter, Etcd, Link, Rpc, Sapwood, ScriptedChain, ScriptedNode, eventually,
@@ -42,20 +43,31 @@ async fn read_your_writes_from_one_gateway_to_another_whose_links_are_slow() {
     assert_eq!(far.status().await.health(), Health::Degraded);
 }
 
-#[tokio::test]
-async fn a_late_confirmation_of_a_dropped_block_does_not_halt_the_chain() {
-    let (etcd, node) = tokio::join!(Etcd::start(), ScriptedNode::start(20));
-    let flags = [format!("--etcd={}", etcd.url()), "--finality-depth=4".to_owned()];
+/// `sapwood up`, and a gateway that reaches its checker over a link. Both are given `flag`.
+async fn near_and_far(etcd: &Etcd, node: &ScriptedNode, flag: &str) -> (Sapwood, Link, Sapwood) {
+    let flags = [format!("--etcd={}", etcd.url()), flag.to_owned()];
     let up = Sapwood::up().args(&flags).flag("--upstream", node.url());
     let feed = Link::to(up.admin_addr()).await;
     let near = up.flag("--advertise", feed.url()).flag("--ack-timeout-ms", "2500").start().await;
     let far = Sapwood::role("gateway").args(&flags).start().await;
     eventually_eq("the far gateway", Health::Ok, async || far.status().await.health()).await;
+    (near, feed, far)
+}
 
+/// A new block, whose Prepare stays in the link until that is healed.
+async fn prepare_unheard(node: &ScriptedNode, near: &Sapwood, feed: &Link) -> BlockRef {
     feed.blackhole();
-    let dropped = node.extend(1);
+    let block = node.extend(1);
     let served = async || node.source_of(&near.rpc().call("eth_call", json!([{}])).await);
-    eventually_eq("the block to be prepared", dropped, served).await;
+    eventually_eq("the block to be prepared", block, served).await;
+    block
+}
+
+#[tokio::test]
+async fn a_late_confirmation_of_a_dropped_block_does_not_halt_the_chain() {
+    let (etcd, node) = tokio::join!(Etcd::start(), ScriptedNode::start(20));
+    let (near, feed, far) = near_and_far(&etcd, &node, "--finality-depth=4").await;
+    let dropped = prepare_unheard(&node, &near, &feed).await;
     node.fork(1, 20);
     eventually("finality to pass it", async || {
         far.status().await.finalized.filter(|block| block.number > dropped.number)
@@ -64,6 +76,20 @@ async fn a_late_confirmation_of_a_dropped_block_does_not_halt_the_chain() {
     feed.heal().await;
     eventually_eq("the far gateway", Health::Ok, async || far.status().await.health()).await;
     far.rpc().reaches(node.extend(1)).await;
+}
+
+#[tokio::test]
+async fn a_late_confirmation_of_a_dropped_block_does_not_bring_it_back() {
+    let (etcd, node) = tokio::join!(Etcd::start(), ScriptedNode::start(20));
+    let (near, feed, far) = near_and_far(&etcd, &node, "--block-wait-ms=6000").await;
+    let dropped = prepare_unheard(&node, &near, &feed).await;
+    far.rpc().reaches(node.fork(1, 3)).await;
+    feed.heal().await;
+    for _ in 0..100 {
+        let answer = far.rpc().call("eth_call", json!([{}, "0x15"])).await;
+        assert_eq!(node.source_of(&answer), node.block(dropped.number));
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
 }
 
 #[tokio::test]
