@@ -136,7 +136,9 @@ fn on_change(state: &ChainState, message: Message) -> Result<Option<u64>, BoxErr
             BlockId::parse_optional(&snapshot.finalized)?.map(|block| chain.finalize(block));
             let held = holdings(&snapshot.holders, chain.tip());
             let outcome = state.track(&held, |tracker| {
-                if tracker.is_rival(chain.iter()) {
+                // A checker whose terms keep failing repeats its snapshot, which is no news.
+                let known = tracker.confirmed().is_some_and(|old| old.chain.tip() == chain.tip());
+                if !known && tracker.is_rival(chain.iter()) {
                     state.pulse.doubt();
                 }
                 tracker.snapshot(chain, snapshot.epoch)
