@@ -142,6 +142,8 @@ impl Follower {
             && let Some(agreed) = branch::agree(&voters, number, chain).await
             // What the checker said during the vote is newer than the vote.
             && self.tip() == chain.map(|chain| chain.tip().id())
+            // Adopting it again would overwrite newer polls of its holders, and start another vote.
+            && chain.is_none_or(|chain| !chain.contains(agreed.block.id()))
         {
             self.move_to(&agreed, chain.and_then(Chain::finalized), &voters).await;
         }

@@ -66,6 +66,21 @@ async fn a_tied_vote_goes_to_the_branch_that_keeps_most_of_the_chain() {
     gateway.rpc().reaches(head).await;
 }
 
+#[tokio::test]
+async fn a_vote_that_changes_nothing_does_not_start_the_next() {
+    let node = ScriptedNode::start(20).await;
+    let stray = node.node().await;
+    let gateway = lone_gateway(&[&node, &stray]).start().await;
+    gateway.rpc().reaches(node.extend(1)).await;
+    stray.stay_at(node.side_branch(node.block(18), 9));
+    sleep(Duration::from_secs(1)).await;
+    let began = tokio::time::Instant::now();
+    stray.clear_calls();
+    sleep(Duration::from_secs(2)).await;
+    let calls = stray.calls().len();
+    assert!((calls as f64) < 60.0 * began.elapsed().as_secs_f64(), "{calls} calls");
+}
+
 /// So it is just after a reorg to a shorter branch, before their heads are polled again.
 #[tokio::test]
 async fn a_stray_does_not_win_because_the_others_have_no_block_at_its_height() {
