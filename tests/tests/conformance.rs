@@ -46,6 +46,13 @@ async fn archive(geth: &Geth) -> Sapwood {
         .args(["--keep", "archive", "--state-window", "8", "--gas-cap", "50000000"])
         .start()
         .await;
+    // Unoptimised, executing the whole chain can take a busy machine over a minute.
+    let executed = async {
+        while sapwood.status().await.published.is_none_or(|block| block.number == 0) {
+            tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+        }
+    };
+    tokio::time::timeout(sapwood_tests::PATIENCE * 4, executed).await.expect("executed blocks");
     sapwood.node_reaches(geth.rpc().head().await).await;
     sapwood
 }
